@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
+
+.PHONY: demo test integration e2e soak lint types generate constraints
+
+demo: .venv/installed
+	$(BIN)/eagerfleet demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 3
+
+integration: .venv/installed .venv-oldest/installed
+	$(BIN)/pytest -n 2 -m slow
+
+e2e: .venv/installed
+	tools/on-cluster $(BIN)/pytest -m e2e tests/e2e
+
+soak: .venv/installed
+	$(BIN)/pytest -m soak --timeout 3600
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
+
+types: .venv/installed
+	$(BIN)/mypy
+
+# Stubs need a protobuf at least as new as their generator, and TensorFlow 2.15 stops at protobuf 4.
+generate: .venv/installed
+	$(UV) tool run --python 3.11 --from grpcio-tools==1.62.3 python tools/generate_stubs.py
+	$(BIN)/python tools/generate_spec.py
+	$(BIN)/python tools/generate_ops.py
+
+constraints: $(UV)
+	$(UV) pip compile -q --universal --no-header --no-annotate --python-version 3.11 --extra dev pyproject.toml -o constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
+
+.venv/installed: pyproject.toml constraints.txt | $(UV)
+	$(UV) pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv-oldest/installed: | $(UV)
+	$(UV) venv -q --clear --python 3.11 .venv-oldest
+	$(UV) pip install -q --compile-bytecode --python .venv-oldest/bin/python $(OLDEST_TENSORFLOW)
+	touch $@

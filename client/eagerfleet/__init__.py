@@ -1,0 +1,1 @@
+"""The eagerfleet client library."""

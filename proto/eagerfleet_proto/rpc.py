@@ -1,0 +1,72 @@
+"""Typed gRPC methods, addressed by path, and the options that all control channels share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from eagerfleet_proto.stubs import control_pb2 as pb
+
+Sent = TypeVar("Sent", bound=Message)
+Received = TypeVar("Received", bound=Message)
+
+MAX_CONTROL_MESSAGE_BYTES = 16 << 20
+CHANNEL_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", MAX_CONTROL_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    # A new channel must be a new connection: the old one may lead to a lost node.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.min_reconnect_backoff_ms", 1000),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+SERVER_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", MAX_CONTROL_MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),
+]
+
+
+@dataclass(frozen=True)
+class Method(Generic[Sent, Received]):
+    path: str
+    request: type[Sent]
+    response: type[Received]
+    shape: Literal["unary_unary", "unary_stream", "stream_stream"] = "unary_unary"
+
+    def on(self, channel: grpc.Channel | grpc.aio.Channel) -> Any:
+        """The callable for this method, blocking or not as the channel is."""
+        return getattr(channel, self.shape)(
+            self.path, request_serializer=self.request.SerializeToString, response_deserializer=self.response.FromString
+        )
+
+    def served_by(self, behaviour: Callable[..., Any]) -> grpc.GenericRpcHandler:
+        _, service, name = self.path.split("/")
+        handler = getattr(grpc, f"{self.shape}_rpc_method_handler")(
+            behaviour, request_deserializer=self.request.FromString, response_serializer=self.response.SerializeToString
+        )
+        return grpc.method_handlers_generic_handler(service, {name: handler})
+
+
+ATTEND = Method("/eagerfleet.v1.Coordinator/Attend", pb.AgentReport, pb.Notice, "stream_stream")
+FOLLOW = Method("/eagerfleet.v1.Coordinator/Follow", pb.FollowRequest, pb.Notice, "unary_stream")
+STEER = Method("/eagerfleet.v1.Coordinator/Steer", pb.ToCoordinator, pb.ToOperator, "stream_stream")
+ASK = Method("/eagerfleet.v1.Coordinator/Ask", pb.Request, pb.Answer)
+
+
+def bearer(token: str) -> tuple[tuple[str, str]]:
+    return (("authorization", f"Bearer {token}"),)
+
+
+def token_in(metadata: Iterable[tuple[str, Any]] | None) -> str:
+    return next((str(value).removeprefix("Bearer ") for name, value in metadata or () if name == "authorization"), "")
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

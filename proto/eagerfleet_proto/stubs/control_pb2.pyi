@@ -1,0 +1,253 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Contact(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CONTACT_AWAITED: _ClassVar[Contact]
+    CONTACT_HEARD: _ClassVar[Contact]
+    CONTACT_QUIET: _ClassVar[Contact]
+    CONTACT_SILENT: _ClassVar[Contact]
+    CONTACT_REFUSED: _ClassVar[Contact]
+CONTACT_AWAITED: Contact
+CONTACT_HEARD: Contact
+CONTACT_QUIET: Contact
+CONTACT_SILENT: Contact
+CONTACT_REFUSED: Contact
+
+class Slot(_message.Message):
+    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    MEMBER_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    STABLE_PORT_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
+    IS_FINISHED_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    IS_HELD_FIELD_NUMBER: _ClassVar[int]
+    FAILED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXITS_COUNTED_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    index: int
+    member: str
+    address: str
+    incarnation: int
+    agent_address: str
+    node: str
+    loss: str
+    stable_port: int
+    is_leaving: bool
+    is_finished: bool
+    attempt: int
+    is_held: bool
+    failed_at: _containers.RepeatedScalarFieldContainer[float]
+    exits_counted: int
+    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("name", "engine", "size", "is_unlisted")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    IS_UNLISTED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    engine: str
+    size: int
+    is_unlisted: bool
+    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ...) -> None: ...
+
+class Settings(_message.Message):
+    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together")
+    FAILURE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    BACKOFF_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    RESTARTS_TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    failure_timeout: float
+    backoff_limit: int
+    restarts_together: bool
+    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ...) -> None: ...
+
+class MembershipUpdate(_message.Message):
+    __slots__ = ("uid", "epoch", "base_epoch", "jobs", "slots", "settings")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    BASE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    uid: str
+    epoch: int
+    base_epoch: int
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    slots: _containers.RepeatedCompositeFieldContainer[Slot]
+    settings: Settings
+    def __init__(self, uid: _Optional[str] = ..., epoch: _Optional[int] = ..., base_epoch: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("update", "peer_key")
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    PEER_KEY_FIELD_NUMBER: _ClassVar[int]
+    update: MembershipUpdate
+    peer_key: bytes
+    def __init__(self, update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., peer_key: _Optional[bytes] = ...) -> None: ...
+
+class FollowRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Exit(_message.Message):
+    __slots__ = ("number", "attempt", "code", "reason", "message", "last_lines", "time")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    LAST_LINES_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    attempt: int
+    code: int
+    reason: str
+    message: str
+    last_lines: str
+    time: float
+    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+
+class AgentReport(_message.Message):
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt")
+    AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    IS_WARM_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
+    EXITS_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_PID_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    agent_address: str
+    address: str
+    is_warm: bool
+    incarnation: int
+    epoch: int
+    settled_epoch: int
+    is_leaving: bool
+    exits: _containers.RepeatedCompositeFieldContainer[Exit]
+    reached: _containers.RepeatedScalarFieldContainer[str]
+    unreached: _containers.RepeatedScalarFieldContainer[str]
+    engine_pid: int
+    attempt: int
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ...) -> None: ...
+
+class Sighting(_message.Message):
+    __slots__ = ("member", "contact", "report")
+    MEMBER_FIELD_NUMBER: _ClassVar[int]
+    CONTACT_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    member: str
+    contact: Contact
+    report: AgentReport
+    def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ...) -> None: ...
+
+class Roster(_message.Message):
+    __slots__ = ("revision", "update", "members", "next_serial")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_SERIAL_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    update: MembershipUpdate
+    members: _containers.RepeatedScalarFieldContainer[str]
+    next_serial: int
+    def __init__(self, revision: _Optional[int] = ..., update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., members: _Optional[_Iterable[str]] = ..., next_serial: _Optional[int] = ...) -> None: ...
+
+class Request(_message.Message):
+    __slots__ = ("status", "scale", "replace", "id")
+    class Scale(_message.Message):
+        __slots__ = ("job", "replicas")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        REPLICAS_FIELD_NUMBER: _ClassVar[int]
+        job: str
+        replicas: int
+        def __init__(self, job: _Optional[str] = ..., replicas: _Optional[int] = ...) -> None: ...
+    class Replace(_message.Message):
+        __slots__ = ("job", "index")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        INDEX_FIELD_NUMBER: _ClassVar[int]
+        job: str
+        index: int
+        def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ...) -> None: ...
+    class Status(_message.Message):
+        __slots__ = ()
+        def __init__(self) -> None: ...
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    status: Request.Status
+    scale: Request.Scale
+    replace: Request.Replace
+    id: int
+    def __init__(self, status: _Optional[_Union[Request.Status, _Mapping]] = ..., scale: _Optional[_Union[Request.Scale, _Mapping]] = ..., replace: _Optional[_Union[Request.Replace, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("json", "refusal", "id")
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    refusal: str
+    id: int
+    def __init__(self, json: _Optional[str] = ..., refusal: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
+
+class ToCoordinator(_message.Message):
+    __slots__ = ("roster", "answer")
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    roster: Roster
+    answer: Answer
+    def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
+
+class ToOperator(_message.Message):
+    __slots__ = ("sightings", "requests")
+    SIGHTINGS_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    sightings: _containers.RepeatedCompositeFieldContainer[Sighting]
+    requests: _containers.RepeatedCompositeFieldContainer[Request]
+    def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
+
+class AgentConfig(_message.Message):
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar")
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    PRELOAD_FIELD_NUMBER: _ClassVar[int]
+    FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_MODULES_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    FINAL_EXIT_CODES_FIELD_NUMBER: _ClassVar[int]
+    AGENT_PORT_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_PORT_FIELD_NUMBER: _ClassVar[int]
+    METRICS_PORT_FIELD_NUMBER: _ClassVar[int]
+    IS_LOCAL_FIELD_NUMBER: _ClassVar[int]
+    IS_SIDECAR_FIELD_NUMBER: _ClassVar[int]
+    engine: str
+    preload: _containers.RepeatedScalarFieldContainer[str]
+    file_roots: _containers.RepeatedScalarFieldContainer[str]
+    kernel_modules: _containers.RepeatedScalarFieldContainer[str]
+    progress_timeout: float
+    final_exit_codes: _containers.RepeatedScalarFieldContainer[int]
+    agent_port: int
+    engine_port: int
+    metrics_port: int
+    is_local: bool
+    is_sidecar: bool
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ...) -> None: ...

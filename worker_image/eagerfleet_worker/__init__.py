@@ -1,0 +1,1 @@
+"""What runs in pods: agent, coordinator and engines. Internal."""
