@@ -1,0 +1,183 @@
+"""Real `numpy` engines without an operator: this plays their agents, and keeps their membership."""
+
+import base64
+import json
+import os
+import queue
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.stubs.control_pb2 import Job, Slot
+from tests.support.waiting import eventually
+
+
+def reserve_port():
+    """A socket that keeps a port for a server which binds with SO_REUSEADDR. Until then, callers are refused."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
+
+
+class Engine:
+    """One member: a port, and the engine process that serves it."""
+
+    def __init__(self, *, file_roots=(), kernel_modules=(), env=None):
+        self.member = f"member-{secrets.token_hex(4)}"
+        self._options = {"file_roots": [str(root) for root in file_roots], "kernel_modules": list(kernel_modules)}
+        self._env = env or {}
+        self._reservation = reserve_port()
+        self.port = self._reservation.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        """Starts a new incarnation on the same port, and does not wait for it."""
+        self.incarnation = secrets.randbits(64) or 1
+        self.is_serving, self.settled = False, 0
+        self._metrics = queue.Queue()
+        self._link, theirs = socket.socketpair()
+        config = {"host": "127.0.0.1", "port": self.port, "incarnation": self.incarnation, "member": self.member}
+        link = {"EAGERFLEET_LINK_FD": str(theirs.fileno()), "EAGERFLEET_ENGINE": json.dumps(config | self._options)}
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "eagerfleet_worker.eager"],
+                env=os.environ | self._env | link,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+            )
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self):
+        try:
+            with self._link.makefile("rb") as lines:
+                for message in map(json.loads, lines):
+                    self.is_serving |= "serving" in message
+                    self.settled = message.get("settled", self.settled)
+                    if "metrics" in message:
+                        self._metrics.put(message["metrics"])
+        except ConnectionResetError:
+            pass
+
+    def _tell(self, **message):
+        self._link.sendall(json.dumps(message).encode() + b"\n")
+
+    def wait_until_serving(self):
+        eventually(lambda: self.is_serving or self.process.poll() is not None, what="the engine to serve", pause=0.002)
+        assert self.is_serving, f"the engine exited with {self.process.returncode}"
+        return self
+
+    def seat(self, membership, task, peer_key=b"k" * 32):
+        update = base64.b64encode(membership.changes_since(Membership()).SerializeToString()).decode()
+        self._tell(update=update, task=task, peer_key=peer_key.hex())
+
+    def metrics(self):
+        self._tell(metrics=True)
+        return self._metrics.get(timeout=60)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._listener.join(60)
+        self._link.close()
+
+    def close(self):
+        self.kill()
+        self._reservation.close()
+
+
+class Engines:
+    """`with Engines(worker=2, ps=1) as fleet:`, and `fleet["ps/0"]` is an Engine. Options are those of Engine."""
+
+    def __init__(self, *, file_roots=(), kernel_modules=(), env=None, **sizes):
+        self._options = {"file_roots": file_roots, "kernel_modules": kernel_modules, "env": env}
+        self.peer_key = secrets.token_bytes(32)
+        self.membership = Membership(uid=secrets.token_hex(8))
+        self.holders = {}
+        self._started = []
+        try:
+            self.scale(**sizes)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def __getitem__(self, name):
+        return self.holders[Task.parse(name)]
+
+    @property
+    def addresses(self):
+        return {task: engine.address for task, engine in sorted(self.holders.items())}
+
+    @property
+    def cluster(self):
+        """The addresses by job, as `tf.train.ClusterSpec` takes them."""
+        jobs = {}
+        for task, address in self.addresses.items():
+            jobs.setdefault(task.job, []).append(address)
+        return jobs
+
+    def spare(self):
+        self._started.append(Engine(**self._options))
+        return self._started[-1]
+
+    def publish(self, leaving=()):
+        """Seats every holder that lives in a new epoch, and returns that. Wait for `Engine.settled` if it matters."""
+        living = {task: engine for task, engine in self.holders.items() if engine.process.poll() is None}
+        slots = {
+            task: Slot(
+                job=task.job,
+                index=task.number,
+                address=engine.address,
+                member=engine.member if task in living else "",
+                incarnation=engine.wait_until_serving().incarnation if task in living else 0,
+                is_leaving=str(task) in leaving,
+            )
+            for task, engine in self.holders.items()
+        }
+        jobs = {name: Job(name=name, engine="numpy", size=len(tasks)) for name, tasks in self.cluster.items()}
+        self.membership = Membership(self.membership.uid, self.membership.epoch + 1, jobs, slots)
+        for task, engine in living.items():
+            engine.seat(self.membership, task, self.peer_key)
+        return self.membership
+
+    def scale(self, **sizes):
+        for task in [task for task in self.holders if task.number >= sizes.get(task.job, task.number + 1)]:
+            self.holders.pop(task).kill()
+        for task in (Task(job, number) for job, size in sizes.items() for number in range(size)):
+            if task not in self.holders:
+                self.holders[task] = self.spare()
+        return self.publish()
+
+    def restart(self, name):
+        """A new incarnation at the same address."""
+        self[name].kill()
+        self[name].start()
+        return self.publish()
+
+    def replace(self, name):
+        """A new member at another address. The old one is left as it is: alive, frozen or dead."""
+        self.holders[Task.parse(name)] = self.spare()
+        return self.publish()
+
+    def close(self):
+        for engine in self._started:
+            engine.close()
