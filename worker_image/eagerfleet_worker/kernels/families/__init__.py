@@ -1,0 +1,1 @@
+"""One family of kernels in each module. After adding a kernel, run `tools/generate_ops.py`."""

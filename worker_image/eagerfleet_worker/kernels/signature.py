@@ -1,0 +1,141 @@
+"""An op's inputs, outputs and attributes, and the check of a call against them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eagerfleet_proto.attrs import Function
+from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.tensors import DType, Shape, dtype_name, dtype_named
+
+_CLASSES: dict[str, Any] = {
+    "string": str,
+    "int": int,
+    "float": float | int,
+    "bool": bool,
+    "type": np.dtype,
+    "shape": Shape,
+    "tensor": object,
+    "func": Function,
+}
+_MAX_LIST_LENGTH = 1 << 20
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    # The name of a type, or of an attribute that holds one type or a list of them.
+    type: str
+    # For a list of tensors of one type, the attribute that holds its length.
+    length: str = ""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    kind: str
+    default: Any = None
+    minimum: int | None = None
+    allowed: Sequence[str] | None = None
+    # The allowed types for which TensorFlow has no CPU kernel.
+    lacking: Sequence[str] = ()
+
+    def default_value(self) -> Any:
+        if self.kind == "shape":
+            return Shape(None if self.default == "unknown" else tuple(self.default))
+        if self.kind == "float":
+            return float(self.default)
+        return dtype_named(self.default) if self.kind == "type" else self.default
+
+    def check(self, name: str, value: Any) -> None:
+        is_list = self.kind.startswith("list")
+        items = value if isinstance(value, list) else [value]
+        wanted = _CLASSES[self.kind[5:-1] if is_list else self.kind]
+        if is_list != isinstance(value, list) or not all(isinstance(item, wanted) for item in items):
+            raise invalid(f"Attribute {name!r} must be of the kind {self.kind}, unlike {value!r}")
+        if self.minimum is not None and (len(value) if is_list else value) < self.minimum:
+            raise invalid(f"Attribute {name!r} of {value} is below its minimum of {self.minimum}")
+        for item in items:
+            text = dtype_name(item) if isinstance(item, np.dtype) else item
+            if self.allowed is not None and text not in self.allowed:
+                raise invalid(f"Value for attr {name!r} of {text} is not in the list of allowed values: {self.allowed}")
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Argument]
+    outputs: Sequence[Argument]
+    attrs: Mapping[str, Attribute]
+
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any]) -> "Signature":
+        return cls(
+            [Argument(*argument.split()) for argument in entry["inputs"]],
+            [Argument(*argument.split()) for argument in entry["outputs"]],
+            {name: Attribute(**attribute) for name, attribute in entry["attrs"].items()},
+        )
+
+    def is_list(self, argument: Argument) -> bool:
+        return bool(argument.length) or (argument.type in self.attrs and self.attrs[argument.type].kind != "type")
+
+    def length(self, argument: Argument, attrs: Mapping[str, Any]) -> int:
+        """How many tensors the argument stands for."""
+        if not self.is_list(argument):
+            return 1
+        name = argument.length or argument.type
+        if name not in attrs:
+            raise invalid(f"Attribute {name!r} is missing")
+        length: int = attrs[name] if argument.length else len(attrs[name])
+        if not 0 <= length <= _MAX_LIST_LENGTH:
+            raise invalid(f"Attribute {name!r} asks for {length} tensors")
+        return length
+
+    def types(self, argument: Argument, attrs: Mapping[str, Any]) -> list[DType]:
+        dtype = attrs[argument.type] if argument.type in self.attrs else dtype_named(argument.type)
+        return dtype if isinstance(dtype, list) else [dtype] * self.length(argument, attrs)
+
+    def check_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Drops unknown attributes, as TensorFlow does for the sake of newer clients."""
+        attrs = {name: value for name, value in given.items() if name in self.attrs}
+        for name, value in attrs.items():
+            self.attrs[name].check(name, value)
+        return attrs
+
+    def complete(self, given: Mapping[str, Any], dtypes: Sequence[DType]) -> dict[str, Any]:
+        """All attributes of a call on inputs of those types: the given ones, the implied ones, then the defaults."""
+        attrs = self.check_attrs(self._implied(given, dtypes) | dict(given))
+        for name, attribute in self.attrs.items():
+            if name not in attrs and attribute.default is not None:
+                attrs[name] = attribute.default_value()
+            if name not in attrs:
+                raise invalid(f"Attribute {name!r} is missing")
+            if attribute.lacking and (lacking := dtype_name(attrs[name])) in attribute.lacking:
+                raise StatusError(Code.NOT_FOUND, f"There is no kernel for {name}={lacking}")
+        expected = [dtype for argument in self.inputs for dtype in self.types(argument, attrs)]
+        if len(expected) != len(dtypes):
+            raise invalid(f"Expected {len(expected)} inputs, got {len(dtypes)}")
+        for index, (wanted, actual) in enumerate(zip(expected, dtypes, strict=True)):
+            if wanted != actual:
+                raise invalid(f"Input #{index} was expected to be {dtype_name(wanted)}, but is {dtype_name(actual)}")
+        return attrs
+
+    def _implied(self, given: Mapping[str, Any], dtypes: Sequence[DType]) -> dict[str, Any]:
+        lists = sum(map(self.is_list, self.inputs))
+        singles = len(self.inputs) - lists
+        if len(dtypes) < singles:
+            raise invalid(f"Expected {len(self.inputs)} inputs, got {len(dtypes)}")
+        implied: dict[str, Any] = {}
+        position = 0
+        for argument in self.inputs:
+            known = not self.is_list(argument) or (argument.length or argument.type) in given
+            length = self.length(argument, given) if known else (len(dtypes) - singles) // lists
+            own = list(dtypes[position : position + length])
+            position += length
+            if argument.length:
+                implied.setdefault(argument.length, length)
+            if self.is_list(argument) and not argument.length:
+                implied.setdefault(argument.type, own)
+            elif own and argument.type in self.attrs:
+                implied.setdefault(argument.type, own[0])
+        return implied

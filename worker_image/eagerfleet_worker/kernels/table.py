@@ -1,0 +1,163 @@
+"""Finds an op's kernel, checks the call, and turns whatever goes wrong into a status that names the op."""
+
+import functools
+import importlib
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.tensors import DType, Value
+from eagerfleet_worker.kernels.environment import Environment
+from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
+from eagerfleet_worker.kernels.signature import Signature
+
+Run: TypeAlias = Callable[[Environment, Sequence[Any]], list[Value]]
+
+SIGNATURES = Path(__file__).with_name("signatures.json")
+
+
+class Kernel:
+    """One op. Attributes are Python values, as `eagerfleet_proto.attrs` decodes them."""
+
+    name: str
+
+    def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """For each output, in order: the name of its argument and its index there, as function nodes refer to it."""
+        raise NotImplementedError
+
+    def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        """Does all the work that depends on attributes and input types alone."""
+        raise NotImplementedError
+
+    def bind(self, attrs: Mapping[str, Any]) -> "BoundKernel":
+        return BoundKernel(self, attrs)
+
+
+class BoundKernel:
+    """A kernel with its attributes. Keep it, since its first call costs the most. Threads may share it."""
+
+    def __init__(self, kernel: Kernel, attrs: Mapping[str, Any]) -> None:
+        self._kernel = kernel
+        self._attrs = attrs
+        self._prepared: dict[tuple[DType, ...], Run] = {}
+
+    def __call__(self, env: Environment, inputs: Sequence[Value]) -> list[Value]:
+        """Raises nothing but StatusError."""
+        dtypes = tuple([value.dtype for value in inputs])
+        try:
+            run = self._prepared.get(dtypes)
+            if run is None:
+                run = self._kernel.prepare(self._attrs, dtypes)
+                if len(self._prepared) < 32:
+                    self._prepared[dtypes] = run
+            with np.errstate(all="ignore"):
+                return run(env, inputs)
+        except Exception as error:
+            raise _status(self._kernel.name, error) from error
+
+
+def _status(op: str, error: Exception) -> StatusError:
+    match error:
+        case StatusError():
+            return StatusError(error.code, f"{op}: {error}")
+        case MemoryError():
+            return StatusError(Code.RESOURCE_EXHAUSTED, f"{op}: out of memory. {error}")
+        case ValueError() | IndexError() | TypeError() | ArithmeticError():
+            return invalid(f"{op}: {error}")
+    return StatusError(Code.INTERNAL, f"{op}: {type(error).__name__}: {error}")
+
+
+class BuiltinKernel(Kernel):
+    def __init__(self, name: str, entry: Mapping[str, Any]) -> None:
+        importlib.import_module(f"{__package__}.families.{entry['family']}")
+        self.name = name
+        self.signature = Signature.parse(entry)
+        self._implementation = IMPLEMENTATIONS[name]
+        self._keywords = inspect.getfullargspec(self._implementation.function).kwonlyargs
+
+    def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        signature = self.signature
+        try:
+            attrs = signature.check_attrs(attrs)
+            return [(out.name, index) for out in signature.outputs for index in range(signature.length(out, attrs))]
+        except StatusError as error:
+            raise _status(self.name, error) from None
+
+    def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        signature = self.signature
+        attrs = signature.complete(attrs, dtypes)
+        keywords = {name: attrs[name] for name in self._keywords if name in attrs}
+        function = self._implementation.function
+        if keywords:
+            function = functools.partial(function, **keywords)
+        takes_env = "env" in self._keywords
+        widen = self._implementation.widen and any(map(is_half, dtypes))
+        groups = self._groups(attrs)
+        types = [dtype for argument in signature.outputs for dtype in signature.types(argument, attrs)]
+        single = len(signature.outputs) == 1 and not signature.is_list(signature.outputs[0])
+        # Handles and variants are no arrays, and pass as they are.
+        converters = [_same if dtype.names else functools.partial(np.asarray, dtype=dtype) for dtype in types]
+
+        def run(env: Environment, inputs: Sequence[Any]) -> list[Value]:
+            if widen:
+                inputs = [x.astype(np.float32) if is_half(x.dtype) else x for x in inputs]
+            if groups:
+                inputs = [inputs[group] for group in groups]
+            result = function(*inputs, env=env) if takes_env else function(*inputs)
+            if single:
+                return [converters[0](result)]
+            return [convert(value) for convert, value in zip(converters, result or (), strict=True)]
+
+        return run
+
+    def _groups(self, attrs: Mapping[str, Any]) -> list[int | slice]:
+        """Where each argument is among the inputs, if any of them is a list."""
+        if not any(map(self.signature.is_list, self.signature.inputs)):
+            return []
+        groups: list[int | slice] = []
+        position = 0
+        for argument in self.signature.inputs:
+            length = self.signature.length(argument, attrs)
+            groups.append(slice(position, position + length) if self.signature.is_list(argument) else position)
+            position += length
+        return groups
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@functools.cache
+def _entries() -> dict[str, str]:
+    """The file has one op a line, so that only those in use are parsed."""
+    lines = SIGNATURES.read_text().splitlines()[1:-1]
+    return {name.strip('"'): entry.rstrip(",") for name, _, entry in (line.partition(": ") for line in lines)}
+
+
+class KernelTable:
+    """The built-in kernels, loaded by family on first use, and those of the user's `modules`, which take precedence."""
+
+    def __init__(self, modules: Iterable[str] = ()) -> None:
+        self._kernels: dict[str, Kernel] = {}
+        if modules:
+            from eagerfleet_worker.kernels import custom  # It imports this module, and the client library.
+
+            self._kernels.update(custom.load(modules))
+
+    def __contains__(self, op: str) -> bool:
+        return op in self._kernels or op in _entries()
+
+    def names(self) -> list[str]:
+        return sorted({*self._kernels, *_entries()})
+
+    def lookup(self, op: str) -> Kernel:
+        if op not in self._kernels:
+            if op not in _entries():
+                raise unimplemented(f"the op {op}")
+            self._kernels[op] = BuiltinKernel(op, json.loads(_entries()[op]))
+        return self._kernels[op]
