@@ -12,12 +12,10 @@ class Contact(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CONTACT_HEARD: _ClassVar[Contact]
     CONTACT_QUIET: _ClassVar[Contact]
     CONTACT_SILENT: _ClassVar[Contact]
-    CONTACT_REFUSED: _ClassVar[Contact]
 CONTACT_AWAITED: Contact
 CONTACT_HEARD: Contact
 CONTACT_QUIET: Contact
 CONTACT_SILENT: Contact
-CONTACT_REFUSED: Contact
 
 class Slot(_message.Message):
     __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted")

@@ -1,0 +1,1 @@
+"""The Cluster resource: its model, and how files are read into it."""

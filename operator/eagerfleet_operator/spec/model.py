@@ -1,0 +1,214 @@
+"""The one description of a Cluster. The CRD, offline validation and the reference page all come from it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic.alias_generators import to_camel
+
+GROUP = "eagerfleet.dev"
+VERSION = "v1"
+API_VERSION = f"{GROUP}/{VERSION}"
+PLURAL = "clusters"
+
+MAX_TASKS = 4096
+MAX_SPARES = 256
+MAX_JOBS = 32
+# NAME-coordinator has to be a Service's name.
+MAX_NAME_LENGTH = 51
+
+DURATION = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$"
+MODULE = r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$"
+ABSOLUTE = r"^(/|[a-z][a-z0-9+]*://)"
+# What a user is told when a value does not match.
+PATTERN_HINTS = {
+    DURATION: "a duration such as 500ms, 10s or 1h30m",
+    MODULE: "the name of a Python module",
+    ABSOLUTE: "an absolute path or a URL",
+}
+
+Duration = Annotated[str, StringConstraints(pattern=DURATION, max_length=48)]
+Module = Annotated[str, StringConstraints(pattern=MODULE, max_length=256)]
+Root = Annotated[str, StringConstraints(pattern=ABSOLUTE, max_length=1024)]
+Engine = Literal["numpy", "tensorflow", "command"]
+# Kubernetes' own types, which the API server checks when the operator tries a pod.
+Foreign = dict[str, Any]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def seconds(duration: str) -> float:
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)(ms|s|m|h)", duration))
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, data: Any) -> Any:
+        # As it does to the API server. A misspelt field stays, to be refused.
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Resources(Model):
+    requests: Foreign | None = Field(None, description="What the scheduler sets aside.")
+    limits: Foreign | None = Field(None, description="What the task may use at most.")
+
+
+class Job(Model):
+    replicas: int = Field(1, ge=0, le=MAX_TASKS, description="The number of tasks.")
+    spares: int = Field(0, ge=0, le=MAX_SPARES, description="Warm pods that wait to take a lost task's slot.")
+    engine: Engine = Field(
+        default_factory=lambda: "numpy", description="What a task runs: `numpy`, or `command` if there is a command."
+    )
+    command: list[str] | None = Field(
+        None,
+        min_length=1,
+        max_length=1024,
+        description="The program and its arguments; no shell reads them. Without one, `engine: command` runs the "
+        "command of the template's container, or else the image's entrypoint.",
+    )
+    env: dict[str, str] | None = Field(None, max_length=256, description="Environment variables of the engine.")
+    preload: list[Module] | None = Field(
+        None, max_length=64, description="Modules that a Python command imports once. Every start is then a fork."
+    )
+    progress_timeout: Duration | None = Field(
+        None, description="Restarts a command that neither prints nor calls `ef.beat()` for this long."
+    )
+    final_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(
+        None, max_length=255, description="Exit codes of a command that fail the Cluster without a retry."
+    )
+    in_tf_config: bool | None = Field(
+        None, description="Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`."
+    )
+    file_roots: list[Root] | None = Field(
+        None, max_length=64, description="Where a `numpy` task may read and write files. By default nowhere."
+    )
+    kernels: list[Module] | None = Field(
+        None, max_length=64, description="Modules that a `numpy` task imports, to register more kernels."
+    )
+    image: str | None = Field(
+        None,
+        min_length=1,
+        max_length=512,
+        description="Kubernetes only. By default the template's, or else the operator's own at the Cluster's creation.",
+    )
+    resources: Resources | None = Field(None, description="Kubernetes only. Those of the task's container.")
+    template: Foreign | None = Field(
+        None,
+        description="Kubernetes only. A full pod template. The task runs in the container named `tensorflow`, "
+        "or else in the first.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _command_implies_engine(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("command") is not None and data.get("engine") is None:
+            return data | {"engine": "command"}
+        return data
+
+    @property
+    def container(self) -> Foreign:
+        """The template's container in which the task runs."""
+        containers: list[Foreign] = ((self.template or {}).get("spec") or {}).get("containers") or [{}]
+        return next((each for each in containers if each.get("name") == "tensorflow"), containers[0])
+
+    @property
+    def runs_entrypoint(self) -> bool:
+        """The program is the image's own, so the agent can only stand beside it."""
+        return self.engine == "command" and not self.command and not self.container.get("command")
+
+
+class NetworkPolicy(Model):
+    enabled: bool = Field(True, description="Whether the Cluster gets a NetworkPolicy.")
+    clients: list[Foreign] | None = Field(
+        None,
+        max_length=64,
+        description="NetworkPolicy peers that may reach the tasks, besides the pods in this namespace that are "
+        "labelled `eagerfleet.dev/client: NAME`.",
+    )
+
+
+class Gang(Model):
+    scheduler: Literal["volcano", "scheduler-plugins"] = Field(description="Whose PodGroup to create.")
+    scheduler_name: str | None = Field(
+        None, max_length=253, description="By default `volcano`, or `scheduler-plugins-scheduler`."
+    )
+    queue: str | None = Field(None, max_length=253, description="The Volcano queue.")
+
+
+class Spec(Model):
+    jobs: dict[str, Job] = Field(
+        min_length=1, max_length=MAX_JOBS, description="By TensorFlow job name. `kubectl scale` acts on `worker`."
+    )
+    failure_timeout: Duration = Field("10s", description="How long a task may be silent before it counts as lost.")
+    backoff_limit: int = Field(
+        10, ge=0, le=1000, description="Restarts that one slot gets for its own failures within ten minutes."
+    )
+    restart_scope: Literal["Task", "Cluster"] = Field(
+        "Task", description="With `Cluster`, all commands restart together whenever membership changes."
+    )
+    suspend: bool = Field(False, description="Frees all pods until it is false again.")
+    addressing: Literal["Direct", "Stable"] | None = Field(
+        None,
+        description="What TF_CONFIG names. By default `Stable` where there is a command and `restartScope` is `Task`, "
+        "or where a job runs its image's entrypoint.",
+    )
+    success_policy: Literal["Leader", "AllWorkers"] = Field(
+        "Leader", description="Who has to exit 0: the chief, or else worker 0; or the chief and all workers."
+    )
+    evaluator_timeout: Duration = Field("1m", description="How long success waits for the `evaluator` job to end.")
+    start_timeout: Duration | None = Field(None, description="Fails the Cluster if a slot is vacant for this long.")
+    active_deadline: Duration | None = Field(
+        None, description="Fails the Cluster this long after it was created or resumed."
+    )
+    ttl_after_finished: Duration | None = Field(
+        None, description="Kubernetes only. Deletes the Cluster this long after it has succeeded or failed."
+    )
+    clean_pod_policy: Literal["None", "Running", "All"] = Field(
+        "Running",
+        description="Kubernetes only. All tasks are stopped at the end; this says whose pods, and logs, are deleted.",
+    )
+    network_policy: NetworkPolicy | None = Field(None, description="Kubernetes only. Who may reach the tasks.")
+    gang: Gang | None = Field(None, description="Kubernetes only. Schedules all tasks together or not at all.")
+
+    @property
+    def task_count(self) -> int:
+        return sum(job.replicas for job in self.jobs.values())
+
+    @property
+    def is_stable(self) -> bool:
+        if self.addressing:
+            return self.addressing == "Stable"
+        commands = [job for job in self.jobs.values() if job.engine == "command"]
+        return any(self.restart_scope == "Task" or job.runs_entrypoint for job in commands)
+
+    def is_listed(self, job: str) -> bool:
+        wish = self.jobs[job].in_tf_config
+        return job != "evaluator" if wish is None else wish
+
+    def scaled(self, job: str, replicas: int) -> dict[str, Any]:
+        """This spec as a document, with another size for one job. It has yet to be checked."""
+        document = self.to_json()
+        document["jobs"][job]["replicas"] = replicas
+        return document
+
+
+class Cluster(Model):
+    """A TensorFlow-style cluster of tasks that repairs and resizes itself."""
+
+    api_version: Literal["eagerfleet.dev/v1"]
+    kind: Literal["Cluster"]
+    metadata: Foreign
+    spec: Spec = Field(description="The jobs, and how they are kept running.")
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata.get("name") or self.metadata["generateName"].rstrip("-"))

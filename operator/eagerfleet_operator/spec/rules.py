@@ -1,0 +1,141 @@
+"""Rules that span fields, each written twice side by side: in CEL for the API server, and in Python."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from eagerfleet_operator.spec.model import MAX_NAME_LENGTH, MAX_TASKS, Job, Spec, seconds
+from eagerfleet_proto.ports import MAX_STABLE_SLOTS
+
+T = TypeVar("T")
+
+JOB_NAME = "^[A-Za-z][A-Za-z0-9_]{0,62}$"
+JOB_NAME_HINT = "a job's name is a letter and then up to 62 letters, digits or underscores"
+CLUSTER_NAME = f"^[a-z]([-a-z0-9]{{0,{MAX_NAME_LENGTH - 2}}}[a-z0-9])?$"
+CLUSTER_NAME_HINT = (
+    f"a Cluster's name has at most {MAX_NAME_LENGTH} lower-case letters, digits or hyphens, "
+    "starts with a letter and ends with a letter or digit"
+)
+ENV_NAME = "^[-._A-Za-z][-._A-Za-z0-9]{0,252}$"
+
+
+@dataclass(frozen=True)
+class Rule(Generic[T]):
+    field: str
+    message: str
+    holds: Callable[[T], object]
+    # None where CEL cannot see: inside a template. The operator then reports the fault in status.
+    cel: str | None
+
+
+def _engine_is(engine: str, job: str = "self") -> str:
+    return f"(has({job}.engine) ? {job}.engine : has({job}.command) ? 'command' : 'numpy') == '{engine}'"
+
+
+def _only_for(engine: str, field: str) -> Rule[Job]:
+    return Rule(
+        field,
+        f"applies to `engine: {engine}` only",
+        lambda job: job.engine == engine or field not in job.to_json(),
+        f"!has(self.{field}) || {_engine_is(engine)}",
+    )
+
+
+def _needs_command(field: str, is_set: str) -> Rule[Job]:
+    return Rule(
+        field,
+        "needs a `command`: the agent cannot start, watch or hold back an image's entrypoint",
+        lambda job: not (job.runs_entrypoint and job.to_json().get(field)),
+        f"!({is_set} && {_engine_is('command')}) || has(self.command) || has(self.template)",
+    )
+
+
+def _is_ours(variable: str) -> bool:
+    return variable == "TF_CONFIG" or variable.startswith("EAGERFLEET_")
+
+
+def _is_python(job: Job) -> bool:
+    return bool(re.search("(^|/)python[0-9.]*$", (job.command or job.container.get("command") or ["python"])[0]))
+
+
+_TASKS = "self.jobs.map(name, self.jobs[name].replicas).sum()"
+_HAS_COMMAND = f"self.jobs.exists(name, {_engine_is('command', 'self.jobs[name]')})"
+
+JOB_RULES: list[Rule[Job]] = [
+    *(_only_for("command", field) for field in ("command", "preload", "progressTimeout", "finalExitCodes")),
+    *(_only_for("numpy", field) for field in ("fileRoots", "kernels")),
+    _needs_command("spares", "self.spares > 0"),
+    _needs_command("preload", "has(self.preload) && size(self.preload) > 0"),
+    _needs_command("progressTimeout", "has(self.progressTimeout)"),
+    Rule(
+        "command",
+        "the program's name is empty",
+        lambda job: not job.command or job.command[0],
+        "!has(self.command) || size(self.command) == 0 || self.command[0] != ''",
+    ),
+    Rule(
+        "progressTimeout",
+        "must be at least 1s",
+        lambda job: job.progress_timeout is None or seconds(job.progress_timeout) >= 1,
+        "!has(self.progressTimeout) || duration(self.progressTimeout) >= duration('1s')",
+    ),
+    Rule(
+        "env",
+        "a variable's name is letters, digits, `_`, `-` and `.`, and starts with no digit",
+        lambda job: all(re.fullmatch(ENV_NAME, name) for name in job.env or ()),
+        None,
+    ),
+    Rule(
+        "env",
+        "TF_CONFIG and the EAGERFLEET_ variables are set for you",
+        lambda job: not any(map(_is_ours, job.env or ())),
+        "!has(self.env) || self.env.all(name, name != 'TF_CONFIG' && !name.startsWith('EAGERFLEET_'))",
+    ),
+    Rule(
+        "preload",
+        "needs a command that starts with a Python interpreter, such as [python, train.py]",
+        lambda job: not job.preload or _is_python(job),
+        None,
+    ),
+    Rule(
+        "template",
+        "its container has a command or args, which need `engine: command`",
+        lambda job: job.engine == "command" or not (job.container.get("command") or job.container.get("args")),
+        None,
+    ),
+]
+
+SPEC_RULES: list[Rule[Spec]] = [
+    Rule(
+        "jobs",
+        f"a Cluster has at most {MAX_TASKS} tasks",
+        lambda spec: spec.task_count <= MAX_TASKS,
+        f"{_TASKS} <= {MAX_TASKS}",
+    ),
+    Rule(
+        "jobs",
+        f"stable addressing allows at most {MAX_STABLE_SLOTS} tasks; set `addressing: Direct`",
+        lambda spec: not spec.is_stable or spec.task_count <= MAX_STABLE_SLOTS,
+        f"{_TASKS} <= {MAX_STABLE_SLOTS} || "
+        f"!(has(self.addressing) ? self.addressing == 'Stable' : self.restartScope == 'Task' && {_HAS_COMMAND})",
+    ),
+    Rule(
+        "addressing",
+        "a job that runs its image's entrypoint needs `Stable`: its TF_CONFIG is fixed before any pod has an address",
+        lambda spec: spec.is_stable or not any(job.runs_entrypoint for job in spec.jobs.values()),
+        None,
+    ),
+    Rule(
+        "failureTimeout",
+        "must be between 500ms and 1h",
+        lambda spec: 0.5 <= seconds(spec.failure_timeout) <= 3600,
+        "duration(self.failureTimeout) >= duration('500ms') && duration(self.failureTimeout) <= duration('1h')",
+    ),
+    Rule(
+        "gang",
+        "only Volcano has queues",
+        lambda spec: not spec.gang or spec.gang.queue is None or spec.gang.scheduler == "volcano",
+        "!has(self.gang) || !has(self.gang.queue) || self.gang.scheduler == 'volcano'",
+    ),
+]

@@ -1,0 +1,61 @@
+"""What a Cluster's `status` holds."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Phase = Literal["Pending", "Ready", "Degraded", "Suspended", "Succeeded", "Failed"]
+
+
+def timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
+
+
+class JobStatus(Report):
+    replicas: int = Field(description="The number of slots.")
+    ready: int = Field(description="Tasks that serve, or whose command runs.")
+    succeeded: int = Field(description="Tasks whose command has exited 0.")
+    updated: int = Field(description="Tasks that run the job's present template.")
+    spares: int = Field(description="Spares asked for.")
+    spares_ready: int = Field(description="Spares that could take a slot now.")
+    note: str | None = Field(None, description="What sets this job apart, or holds it up.")
+
+
+class FailureStatus(Report):
+    time: str = Field(description="When the loss was known.")
+    task: str = Field(description="As JOB/INDEX.")
+    reason: str = Field(description="The cause, as one word.")
+    message: str = Field(description="The cause, as a sentence.")
+    last_lines: str | None = Field(None, description="The end of the task's output.")
+    recovery_seconds: float | None = Field(None, description="From then until the slot ran again.")
+
+
+class Condition(Report):
+    type: str = Field(description="Ready, Succeeded, Failed or SpecAccepted.")
+    status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
+    reason: str = Field(description="Why, as one word.")
+    message: str = Field(description="Why, as a sentence.")
+    last_transition_time: str = Field(description="When `status` last changed.")
+    observed_generation: int = Field(description="The generation that it describes.")
+
+
+class Status(Report):
+    """What the operator last saw."""
+
+    name: str = Field(description="The Cluster's name.")
+    phase: Phase = Field(description="The state in one word.")
+    reason: str = Field(description="Why, as one word.")
+    message: str = Field(description="Why, as a sentence.")
+    epoch: int = Field(description="Rises with every change of membership.")
+    ready: str = Field(description="Ready tasks out of all.")
+    jobs: dict[str, JobStatus] = Field(description="By job name.")
+    failures: list[FailureStatus] = Field(description="The latest, oldest first.")
+    selector: str | None = Field(None, description="Selects the `worker` tasks' pods, for autoscalers.")
+    observed_generation: int | None = Field(None, description="The generation that this status describes.")
+    conditions: list[Condition] | None = Field(None, description="Standard conditions.")

@@ -1,0 +1,23 @@
+"""The ports of our pods, and how to keep a local one."""
+
+import socket
+
+COORDINATOR = 7470
+AGENT = 7471
+METRICS = 7472
+ENGINE = 2222
+FIRST_STABLE = 20000
+MAX_STABLE_SLOTS = 512
+
+
+class Reservation:
+    """Keeps a port from being handed to anyone else, while a server that sets SO_REUSEADDR can still listen on it."""
+
+    def __init__(self, host: str, port: int = 0) -> None:
+        self._socket = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._socket.bind((host, port))
+        self.port: int = self._socket.getsockname()[1]
+
+    def close(self) -> None:
+        self._socket.close()
