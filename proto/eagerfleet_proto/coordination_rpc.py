@@ -1,0 +1,40 @@
+"""The methods of coordination.proto, and the metadata that goes with them."""
+
+import grpc
+
+from eagerfleet_proto.rpc import Method
+from eagerfleet_proto.stubs import coordination_pb2 as pb
+
+# Random for each call and the same in its retries, so that the call takes effect once.
+TICKET = "eagerfleet-ticket"
+# Which start of its command a member speaks for.
+INCARNATION = "eagerfleet-incarnation"
+# The jobs that a stock TensorFlow task coordinates with, separated by commas.
+JOBS = "eagerfleet-jobs"
+# Trails a status that is the coordinator's answer, not a fault on the way: asking again would not help.
+# Its value is the task whose loss caused it, if any.
+VERDICT = "eagerfleet-verdict"
+
+MAX_KEY_BYTES = 1024
+MAX_VALUE_BYTES = 1 << 20
+MAX_GROUP_SIZE = 256
+
+STATUS_CODES: dict[int, grpc.StatusCode] = {code.value[0]: code for code in grpc.StatusCode}
+
+TENSORFLOW_SERVICE = "/tensorflow.CoordinationService/"
+_SERVICE = "/eagerfleet.v1.Coordination/"
+
+INSERT = Method(_SERVICE + "Insert", pb.InsertRequest, pb.Nothing)
+GET = Method(_SERVICE + "Get", pb.GetRequest, pb.KeyValues)
+LIST = Method(_SERVICE + "List", pb.KeyRequest, pb.KeyValues)
+DELETE = Method(_SERVICE + "Delete", pb.KeyRequest, pb.Nothing)
+BARRIER = Method(_SERVICE + "Barrier", pb.BarrierRequest, pb.Nothing)
+STATES = Method(_SERVICE + "States", pb.StatesRequest, pb.TaskStates)
+REPORT_ERROR = Method(_SERVICE + "ReportError", pb.ErrorReport, pb.Nothing)
+AWAIT_ERROR = Method(_SERVICE + "AwaitError", pb.Nothing, pb.TaskState)
+JOIN = Method(_SERVICE + "Join", pb.JoinRequest, pb.Lineup)
+
+CLAIM = Method("/eagerfleet.v1.Keeper/Claim", pb.ClaimRequest, pb.Kept)
+KEEP = Method("/eagerfleet.v1.Keeper/Keep", pb.TableUpdate, pb.Kept)
+
+LOCATE = Method("/eagerfleet.v1.Collectives/Locate", pb.LocateRequest, pb.Peer)

@@ -1,0 +1,31 @@
+"""Waiting by topic, so that a change wakes only those whom it concerns."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._waiters: dict[Hashable, set[asyncio.Event]] = {}
+
+    def wake(self, topic: Hashable) -> None:
+        for waiter in self._waiters.get(topic, ()):
+            waiter.set()
+
+    async def until(self, topic: Hashable, look: Callable[[], T | None]) -> T:
+        """The first true value of `look()`, which runs now and whenever `topic` is woken."""
+        woken = asyncio.Event()
+        waiters = self._waiters.setdefault(topic, set())
+        waiters.add(woken)
+        try:
+            while not (found := look()):
+                await woken.wait()
+                woken.clear()
+            return found
+        finally:
+            waiters.remove(woken)
+            if not waiters:
+                del self._waiters[topic]
