@@ -1,7 +1,5 @@
 """The methods of coordination.proto, and the metadata that goes with them."""
 
-import grpc
-
 from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 
@@ -17,24 +15,24 @@ VERDICT = "eagerfleet-verdict"
 
 MAX_KEY_BYTES = 1024
 MAX_VALUE_BYTES = 1 << 20
+MAX_ERROR_BYTES = 512
 MAX_GROUP_SIZE = 256
-
-STATUS_CODES: dict[int, grpc.StatusCode] = {code.value[0]: code for code in grpc.StatusCode}
 
 TENSORFLOW_SERVICE = "/tensorflow.CoordinationService/"
 _SERVICE = "/eagerfleet.v1.Coordination/"
 
 INSERT = Method(_SERVICE + "Insert", pb.InsertRequest, pb.Nothing)
 GET = Method(_SERVICE + "Get", pb.GetRequest, pb.KeyValues)
+TRY_GET = Method(_SERVICE + "TryGet", pb.KeyRequest, pb.KeyValues)
 LIST = Method(_SERVICE + "List", pb.KeyRequest, pb.KeyValues)
 DELETE = Method(_SERVICE + "Delete", pb.KeyRequest, pb.Nothing)
 BARRIER = Method(_SERVICE + "Barrier", pb.BarrierRequest, pb.Nothing)
 STATES = Method(_SERVICE + "States", pb.StatesRequest, pb.TaskStates)
 REPORT_ERROR = Method(_SERVICE + "ReportError", pb.ErrorReport, pb.Nothing)
-AWAIT_ERROR = Method(_SERVICE + "AwaitError", pb.Nothing, pb.TaskState)
+AWAIT_ERROR = Method(_SERVICE + "AwaitError", pb.AwaitErrorRequest, pb.TaskStates)
 JOIN = Method(_SERVICE + "Join", pb.JoinRequest, pb.Lineup)
 
 CLAIM = Method("/eagerfleet.v1.Keeper/Claim", pb.ClaimRequest, pb.Kept)
 KEEP = Method("/eagerfleet.v1.Keeper/Keep", pb.TableUpdate, pb.Kept)
 
-LOCATE = Method("/eagerfleet.v1.Collectives/Locate", pb.LocateRequest, pb.Peer)
+ENROL = Method("/eagerfleet.v1.Collectives/Enrol", pb.Enrolment, pb.Lineup)

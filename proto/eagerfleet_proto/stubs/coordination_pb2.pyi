@@ -21,12 +21,12 @@ class InsertRequest(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ..., overwrite: bool = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ("key", "waits")
+    __slots__ = ("key", "timeout")
     KEY_FIELD_NUMBER: _ClassVar[int]
-    WAITS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     key: str
-    waits: bool
-    def __init__(self, key: _Optional[str] = ..., waits: bool = ...) -> None: ...
+    timeout: float
+    def __init__(self, key: _Optional[str] = ..., timeout: _Optional[float] = ...) -> None: ...
 
 class KeyRequest(_message.Message):
     __slots__ = ("key",)
@@ -107,6 +107,12 @@ class ErrorReport(_message.Message):
     message: str
     def __init__(self, task: _Optional[str] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
+class AwaitErrorRequest(_message.Message):
+    __slots__ = ("timeout",)
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    timeout: float
+    def __init__(self, timeout: _Optional[float] = ...) -> None: ...
+
 class JoinRequest(_message.Message):
     __slots__ = ("address", "timeout")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -139,11 +145,17 @@ class Lineup(_message.Message):
     has_finished_tasks: bool
     def __init__(self, id: _Optional[bytes] = ..., epoch: _Optional[int] = ..., job: _Optional[str] = ..., peers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., has_finished_tasks: bool = ...) -> None: ...
 
-class LocateRequest(_message.Message):
-    __slots__ = ("group_id",)
-    GROUP_ID_FIELD_NUMBER: _ClassVar[int]
-    group_id: bytes
-    def __init__(self, group_id: _Optional[bytes] = ...) -> None: ...
+class Enrolment(_message.Message):
+    __slots__ = ("group_key", "group_size", "peer", "proof")
+    GROUP_KEY_FIELD_NUMBER: _ClassVar[int]
+    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    group_key: int
+    group_size: int
+    peer: Peer
+    proof: bytes
+    def __init__(self, group_key: _Optional[int] = ..., group_size: _Optional[int] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., proof: _Optional[bytes] = ...) -> None: ...
 
 class TableEntry(_message.Message):
     __slots__ = ("space", "key", "value", "ticket", "is_deleted")

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-import grpc
-
 from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome
 from eagerfleet_worker.coordination.refusal import Refusal, name_tasks, quote
 
 MAX_OPEN_BARRIERS = 1024
-ABORTED = grpc.StatusCode.ABORTED.value[0]
-DEADLINE_EXCEEDED = grpc.StatusCode.DEADLINE_EXCEEDED.value[0]
 
 
 @dataclass(eq=False)
@@ -46,14 +43,14 @@ class Barriers:
 
     def arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int, deadline: float) -> Round:
         if task not in tasks:
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{task} is not among the tasks of barrier {quote(name)}")
+            raise Refusal(Code.INVALID_ARGUMENT, f"{task} is not among the tasks of barrier {quote(name)}")
         if name not in self.open and len(self.open) >= MAX_OPEN_BARRIERS:
             message = f"{MAX_OPEN_BARRIERS} barriers are open, which is the limit"
-            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+            raise Refusal(Code.RESOURCE_EXHAUSTED, message)
         current = self.open.setdefault(name, Round(name, tasks, deadline))
         if tasks is not current.tasks and tasks != current.tasks:
             message = f"barrier {quote(name)} is open for other tasks: {name_tasks(current.tasks)}"
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, message)
+            raise Refusal(Code.INVALID_ARGUMENT, message)
         current.arrived[task] = ticket
         current.deadline = min(current.deadline, deadline)
         if len(current.arrived) == len(tasks):
@@ -63,14 +60,16 @@ class Barriers:
     def expire(self, current: Round) -> None:
         missing = name_tasks(current.tasks - current.arrived.keys())
         message = f"barrier {quote(current.name)} timed out waiting for {missing}"
-        self.end(current, BarrierOutcome(code=DEADLINE_EXCEEDED, message=message))
+        self.end(current, BarrierOutcome(code=Code.DEADLINE_EXCEEDED, message=message))
 
     def lose(self, losses: Mapping[Task, str], membership: Membership) -> None:
         for current in self.rounds_of(losses):
             lost = min(current.tasks.intersection(losses))
             absent = current.tasks - current.arrived.keys() - losses.keys()
             untold = filter(None, (membership.slots[task].incarnation for task in absent))
-            self.end(current, BarrierOutcome(code=ABORTED, message=losses[lost], lost_task=str(lost), untold=untold))
+            self.end(
+                current, BarrierOutcome(code=Code.ABORTED, message=losses[lost], lost_task=str(lost), untold=untold)
+            )
 
     def rounds_of(self, tasks: Collection[Task]) -> list[Round]:
         return [current for current in self.open.values() if not current.tasks.isdisjoint(tasks)]

@@ -10,6 +10,7 @@ import grpc
 
 from eagerfleet_proto import coordination_rpc, rpc, tokens
 from eagerfleet_proto.rpc import Method, Received, Sent
+from eagerfleet_proto.status import Code
 from eagerfleet_worker.coordination.refusal import NotNow, Refusal
 from eagerfleet_worker.coordination.store import Store
 
@@ -42,7 +43,8 @@ class Gate:
                 caller = self._identify(dict(context.invocation_metadata() or ()))
                 return await self._run(caller, lambda: answer(caller, request))
             except Refusal as refusal:
-                await context.abort(refusal.code, refusal.message, ((coordination_rpc.VERDICT, refusal.lost_task),))
+                verdict = ((coordination_rpc.VERDICT, refusal.lost_task),)
+                await context.abort(grpc.StatusCode[refusal.code.name], refusal.message, verdict)
             except NotNow as reason:
                 await context.abort(grpc.StatusCode.UNAVAILABLE, str(reason))
 
@@ -51,7 +53,7 @@ class Gate:
     def _identify(self, metadata: dict[str, Any]) -> Caller:
         subject = tokens.verify(self._key, rpc.token_in(metadata.items()))
         if subject is None:
-            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the call needs this Cluster's token")
+            raise Refusal(Code.UNAUTHENTICATED, "the call needs this Cluster's token")
         return Caller(
             subject,
             ticket=_number(metadata, coordination_rpc.TICKET) or secrets.randbits(64),
@@ -62,7 +64,7 @@ class Gate:
     async def _run(self, caller: Caller, answer: Callable[[], Awaitable[Received]]) -> Received:
         if self._total >= MAX_CALLS or self._calls[caller.subject] >= MAX_CALLS_PER_TOKEN:
             message = f"too many calls are waiting: the limits are {MAX_CALLS_PER_TOKEN} a token and {MAX_CALLS} in all"
-            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+            raise Refusal(Code.RESOURCE_EXHAUSTED, message)
         self._total += 1
         self._calls[caller.subject] += 1
         try:
@@ -79,5 +81,5 @@ class Gate:
 def _number(metadata: dict[str, Any], name: str) -> int:
     text = metadata.get(name, "0")
     if not (text.isdecimal() and len(text) <= 20 and int(text) < 1 << 64):
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{name} must be a 64-bit number")
+        raise Refusal(Code.INVALID_ARGUMENT, f"{name} must be a 64-bit number")
     return int(text)

@@ -4,14 +4,13 @@ import asyncio
 import math
 from collections.abc import Iterable
 
-import grpc
-
 from eagerfleet_proto import tokens
-from eagerfleet_proto.coordination_rpc import STATUS_CODES
+from eagerfleet_proto.coordination_rpc import MAX_ERROR_BYTES
 from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Lineup, TaskState
 from eagerfleet_worker.coordination import table
-from eagerfleet_worker.coordination.barriers import ABORTED, Barriers, Round, find_losses
+from eagerfleet_worker.coordination.barriers import Barriers, Round, find_losses
 from eagerfleet_worker.coordination.gate import Caller
 from eagerfleet_worker.coordination.lineups import Lineups
 from eagerfleet_worker.coordination.refusal import Refusal, name_tasks, quote
@@ -19,9 +18,7 @@ from eagerfleet_worker.coordination.signals import Signals
 from eagerfleet_worker.coordination.store import Store
 from eagerfleet_worker.coordination.table import BARRIERS, ERRORS, KEYS
 
-MAX_ERROR_BYTES = 512
 MAX_ADDRESS_CHARACTERS = 300
-UNAVAILABLE = grpc.StatusCode.UNAVAILABLE.value[0]
 # Woken by each epoch and each reported error.
 TASKS = "tasks"
 
@@ -57,7 +54,7 @@ class Hub:
         if not tokens.is_member(caller.subject):
             return None
         if caller.subject not in self.membership.holders:
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"{caller.subject} holds no slot")
+            raise Refusal(Code.PERMISSION_DENIED, f"{caller.subject} holds no slot")
         return self.membership.holders[caller.subject]
 
     async def speaker(self, caller: Caller, claimed: str) -> Task:
@@ -65,10 +62,10 @@ class Hub:
         own = self.admit(caller)
         if own is None:
             if not claimed:
-                raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, "outside a task, say which task you speak for")
+                raise Refusal(Code.INVALID_ARGUMENT, "outside a task, say which task you speak for")
             return self.find_task(claimed)
         if claimed not in ("", str(own)):
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"the token of {own} cannot speak for {quote(claimed)}")
+            raise Refusal(Code.PERMISSION_DENIED, f"the token of {own} cannot speak for {quote(claimed)}")
 
         # A command starts a moment before the operator has committed its incarnation.
         def is_committed() -> bool:
@@ -84,7 +81,7 @@ class Hub:
                 return task
         except ValueError:
             pass
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"the Cluster has no task {quote(name)}")
+        raise Refusal(Code.INVALID_ARGUMENT, f"the Cluster has no task {quote(name)}")
 
     def find_tasks(self, names: Iterable[str]) -> frozenset[Task]:
         parts = [frozenset([self.find_task(name)]) if "/" in name else self._tasks_of(name) for name in set(names)]
@@ -92,7 +89,7 @@ class Hub:
 
     def _tasks_of(self, job: str) -> frozenset[Task]:
         if job not in self.membership.jobs:
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"the Cluster has no job {quote(job)}")
+            raise Refusal(Code.INVALID_ARGUMENT, f"the Cluster has no job {quote(job)}")
         if job not in self._job_tasks:
             self._job_tasks[job] = frozenset(self.membership.tasks(job))
         return self._job_tasks[job]
@@ -108,11 +105,9 @@ class Hub:
         self.signals.wake((KEYS, key))
         await self.store.sync()
 
-    async def get(self, key: str, *, waits: bool) -> bytes | None:
+    async def get(self, key: str, timeout: float = 0) -> bytes | None:
         key = table.normalize(key)
-        entry = self.store.table[KEYS].get(key)
-        if waits:
-            entry = await self.signals.until((KEYS, key), lambda: self.store.table[KEYS].get(key))
+        entry = await self.signals.within(_deadline(timeout), (KEYS, key), lambda: self.store.table[KEYS].get(key))
         await self.store.sync()
         return entry.value if entry else None
 
@@ -134,7 +129,7 @@ class Hub:
         await self.store.sync()
         if outcome.code:
             message = f"{outcome.lost_task} was lost: {outcome.message}" if outcome.lost_task else outcome.message
-            raise Refusal(STATUS_CODES[outcome.code], message, outcome.lost_task)
+            raise Refusal(Code(outcome.code), message, outcome.lost_task)
 
     async def meet(self, caller: Caller, task: Task, name: str, jobs: list[str]) -> None:
         """A barrier that waits on for the successors of lost tasks. Failing would have restarts chase each other."""
@@ -167,7 +162,7 @@ class Hub:
         if name not in self.barriers.open:
             self._refuse_if_finished(tasks)
             if error := self.first_error(tasks):
-                raise Refusal(grpc.StatusCode.ABORTED, describe(error))
+                raise Refusal(Code.ABORTED, describe(error))
         current = self.barriers.arrive(name, tasks, task, ticket, deadline)
         if current.outcome is None and current.deadline == deadline < math.inf:
             self._stop_timer(current)
@@ -180,7 +175,7 @@ class Hub:
 
     def _refuse_if_finished(self, tasks: frozenset[Task]) -> None:
         if finished := min((task for task in tasks if self.membership.slots[task].is_finished), default=None):
-            raise Refusal(grpc.StatusCode.ABORTED, f"{finished} was lost: it has finished", str(finished))
+            raise Refusal(Code.ABORTED, f"{finished} was lost: it has finished", str(finished))
 
     def _record(self, ended: Round) -> None:
         assert ended.outcome is not None
@@ -197,7 +192,7 @@ class Hub:
         if slot.incarnation:
             return TaskState(task=str(task), state=TaskState.CONNECTED, incarnation=slot.incarnation)
         if slot.loss:
-            return TaskState(task=str(task), state=TaskState.ERROR, code=UNAVAILABLE, message=slot.loss)
+            return TaskState(task=str(task), state=TaskState.ERROR, code=Code.UNAVAILABLE, message=slot.loss)
         return TaskState(task=str(task), state=TaskState.UNINITIALIZED)
 
     def error_of(self, task: Task) -> TaskState | None:
@@ -212,9 +207,12 @@ class Hub:
         reporters = map(Task.parse, self.store.table[ERRORS])
         return next(filter(None, (self.error_of(task) for task in reporters if among is None or task in among)), None)
 
+    async def await_error(self, timeout: float) -> TaskState | None:
+        return await self.signals.within(_deadline(timeout), TASKS, self.first_error)
+
     async def report_error(self, task: Task, code: int, message: str) -> None:
-        if not code or code not in STATUS_CODES:
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{code} is not the code of an error")
+        if not Code.OK < code <= max(Code):
+            raise Refusal(Code.INVALID_ARGUMENT, f"{code} is not the code of an error")
         error = TaskState(
             task=str(task),
             state=TaskState.ERROR,
@@ -224,23 +222,22 @@ class Hub:
         )
         self.store.table.put(ERRORS, str(task), error.SerializeToString(), evicts=True)
         for current in self.barriers.rounds_of([task]):
-            self.barriers.end(current, BarrierOutcome(code=ABORTED, message=describe(error)))
+            self.barriers.end(current, BarrierOutcome(code=Code.ABORTED, message=describe(error)))
         self.signals.wake(TASKS)
         await self.store.sync()
 
     async def join(self, caller: Caller, task: Task, address: str, timeout: float) -> Lineup:
         if len(address) > MAX_ADDRESS_CHARACTERS:
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{quote(address)} is too long for an address")
+            raise Refusal(Code.INVALID_ARGUMENT, f"{quote(address)} is too long for an address")
         applicant = self._lineups.apply(task, caller.ticket, address, self.membership)
         applicant.calls += 1
         try:
             self._form_group(task.job)
-            async with asyncio.timeout_at(_deadline(timeout)):
-                return await self.signals.until(("group", task.job), lambda: applicant.lineup)
-        except TimeoutError:
-            missing = name_tasks(self._lineups.missing(task.job, self.membership))
+            if lineup := await self.signals.within(_deadline(timeout), ("group", task.job), lambda: applicant.lineup):
+                return lineup
+            missing = name_tasks(self._lineups.to_blame(task.job, self.membership))
             reason = f"{missing} did not join" if missing else f"{task} is being scaled away"
-            raise Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, f"no group formed in time: {reason}") from None
+            raise Refusal(Code.DEADLINE_EXCEEDED, f"no group formed in time: {reason}")
         finally:
             applicant.calls -= 1
 
@@ -250,10 +247,10 @@ class Hub:
 
 
 def describe(error: TaskState) -> str:
-    return f"{error.task} reported {STATUS_CODES[error.code].name}: {error.message}"
+    return f"{error.task} reported {Code(error.code).name}: {error.message}"
 
 
 def _deadline(timeout: float) -> float:
     if not timeout >= 0:
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{timeout} is not a timeout")
+        raise Refusal(Code.INVALID_ARGUMENT, f"{timeout} is not a timeout")
     return asyncio.get_running_loop().time() + timeout

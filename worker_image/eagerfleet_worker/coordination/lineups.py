@@ -3,10 +3,9 @@
 import secrets
 from dataclasses import dataclass
 
-import grpc
-
 from eagerfleet_proto.coordination_rpc import MAX_GROUP_SIZE
 from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import Lineup, Peer
 from eagerfleet_worker.coordination.refusal import Refusal
 
@@ -29,7 +28,7 @@ class Lineups:
     def apply(self, task: Task, ticket: int, address: str, membership: Membership) -> Applicant:
         if (size := membership.jobs[task.job].size) > MAX_GROUP_SIZE:
             message = f"job {task.job} has {size} tasks; the limit for a group is {MAX_GROUP_SIZE}"
-            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+            raise Refusal(Code.RESOURCE_EXHAUSTED, message)
         if task not in self._applicants or self._applicants[task].ticket != ticket:
             peer = Peer(index=task.number, incarnation=membership.slots[task].incarnation, address=address)
             self._applicants[task] = Applicant(ticket, peer)
@@ -39,7 +38,16 @@ class Lineups:
         return {task.job for task, applicant in self._applicants.items() if applicant.calls}
 
     def missing(self, job: str, membership: Membership) -> list[Task]:
-        return [task for task in _wanted(job, membership) if not self._is_waiting(task, membership)]
+        return [
+            task
+            for task in _wanted(job, membership)
+            if not (self._has_applied(task, membership) and self._applicants[task].calls)
+        ]
+
+    def to_blame(self, job: str, membership: Membership) -> list[Task]:
+        """Those who never came, rather than those who gave up waiting for them."""
+        missing = self.missing(job, membership)
+        return [task for task in missing if not self._has_applied(task, membership)] or missing
 
     def form(self, job: str, membership: Membership) -> bool:
         """Gives the job's applicants their group, if all are there."""
@@ -57,11 +65,10 @@ class Lineups:
             self._applicants[task].lineup = lineup
         return True
 
-    def _is_waiting(self, task: Task, membership: Membership) -> bool:
+    def _has_applied(self, task: Task, membership: Membership) -> bool:
         applicant = self._applicants.get(task)
         return (
             applicant is not None
-            and applicant.calls > 0
             and applicant.lineup is None
             and applicant.peer.incarnation == membership.slots[task].incarnation
         )

@@ -2,22 +2,19 @@
 
 from collections.abc import Iterable
 
-import grpc
-
 from eagerfleet_proto.membership import Task
+from eagerfleet_proto.status import Code, StatusError
 
 MAX_NAMED_TASKS = 20
 # A status travels in a header, which gRPC keeps small.
 MAX_QUOTED_CHARACTERS = 100
 
 
-class Refusal(Exception):
+class Refusal(StatusError):
     """The final answer to a call."""
 
-    def __init__(self, code: grpc.StatusCode, message: str, lost_task: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-        self.message = message
+    def __init__(self, code: Code, message: str, lost_task: str = "") -> None:
+        super().__init__(code, message)
         self.lost_task = lost_task
 
 

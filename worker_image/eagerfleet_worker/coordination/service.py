@@ -5,9 +5,10 @@ import grpc
 from eagerfleet_proto import coordination_rpc as methods
 from eagerfleet_proto import tokens
 from eagerfleet_proto.membership import Membership
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_worker.coordination.gate import Caller, Gate
-from eagerfleet_worker.coordination.hub import TASKS, Hub
+from eagerfleet_worker.coordination.hub import Hub
 from eagerfleet_worker.coordination.refusal import Refusal
 from eagerfleet_worker.coordination.store import Store
 from eagerfleet_worker.coordination.table import normalize
@@ -26,6 +27,7 @@ class Coordination:
         return [
             self._gate.handler(methods.INSERT, self._insert),
             self._gate.handler(methods.GET, self._get),
+            self._gate.handler(methods.TRY_GET, self._try_get),
             self._gate.handler(methods.LIST, self._list),
             self._gate.handler(methods.DELETE, self._delete),
             self._gate.handler(methods.BARRIER, self._barrier),
@@ -47,8 +49,11 @@ class Coordination:
         return pb.Nothing()
 
     async def _get(self, _: Caller, request: pb.GetRequest) -> pb.KeyValues:
-        value = await self._hub.get(request.key, waits=request.waits)
+        value = await self._hub.get(request.key, request.timeout)
         return pb.KeyValues(values={} if value is None else {request.key: value})
+
+    async def _try_get(self, caller: Caller, request: pb.KeyRequest) -> pb.KeyValues:
+        return await self._get(caller, pb.GetRequest(key=request.key))
 
     async def _list(self, _: Caller, request: pb.KeyRequest) -> pb.KeyValues:
         return pb.KeyValues(values=await self._hub.list_directory(request.key))
@@ -71,10 +76,11 @@ class Coordination:
         await self._hub.report_error(await self._hub.speaker(caller, request.task), request.code, request.message)
         return pb.Nothing()
 
-    async def _await_error(self, _: Caller, __: pb.Nothing) -> pb.TaskState:
-        return await self._hub.signals.until(TASKS, self._hub.first_error)
+    async def _await_error(self, _: Caller, request: pb.AwaitErrorRequest) -> pb.TaskStates:
+        error = await self._hub.await_error(request.timeout)
+        return pb.TaskStates(states=[error] if error else [])
 
     async def _join(self, caller: Caller, request: pb.JoinRequest) -> pb.Lineup:
         if not tokens.is_member(caller.subject):
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, "only a task can join a group")
+            raise Refusal(Code.PERMISSION_DENIED, "only a task can join a group")
         return await self._hub.join(caller, await self._hub.speaker(caller, ""), request.address, request.timeout)

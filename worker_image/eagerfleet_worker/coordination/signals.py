@@ -1,6 +1,7 @@
 """Waiting by topic, so that a change wakes only those whom it concerns."""
 
 import asyncio
+import math
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
@@ -29,3 +30,11 @@ class Signals:
             waiters.remove(woken)
             if not waiters:
                 del self._waiters[topic]
+
+    async def within(self, deadline: float, topic: Hashable, look: Callable[[], T | None]) -> T | None:
+        """The same, or None once the loop's clock has reached `deadline`."""
+        try:
+            async with asyncio.timeout_at(deadline if deadline < math.inf else None):
+                return await self.until(topic, look)
+        except TimeoutError:
+            return look()

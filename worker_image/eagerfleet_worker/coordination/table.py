@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-import grpc
-
 from eagerfleet_proto.coordination_rpc import MAX_KEY_BYTES, MAX_VALUE_BYTES
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import TableEntry
 from eagerfleet_worker.coordination.refusal import Refusal, quote
 
@@ -50,7 +49,7 @@ class Table:
         while self._used[space] + _cost(entry) - (_cost(held[key]) if key in held else 0) > BUDGETS[space]:
             if not (evicts and held):
                 message = f"no room for {quote(key)}: a Cluster's {space} may take {BUDGETS[space] >> 20} MiB in all"
-                raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+                raise Refusal(Code.RESOURCE_EXHAUSTED, message)
             self.delete(space, next(iter(held)))
         self._change(entry)
 
@@ -79,22 +78,22 @@ def _cost(entry: TableEntry) -> int:
 def normalize(key: str, *, may_be_root: bool = False) -> str:
     """As in TensorFlow, slashes at the ends and repeated ones mean nothing."""
     if (size := len(key.encode())) > MAX_KEY_BYTES:
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"the name has {size} bytes; the limit is {MAX_KEY_BYTES}")
+        raise Refusal(Code.INVALID_ARGUMENT, f"the name has {size} bytes; the limit is {MAX_KEY_BYTES}")
     normal = "/".join(filter(None, key.split("/")))
     if not normal and not may_be_root:
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, "the name is empty")
+        raise Refusal(Code.INVALID_ARGUMENT, "the name is empty")
     return normal
 
 
 def insert(table: Table, key: str, value: bytes, ticket: int, *, overwrite: bool) -> None:
     if len(value) > MAX_VALUE_BYTES:
         message = f"the value has {len(value)} bytes; the limit is {MAX_VALUE_BYTES}"
-        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, message)
+        raise Refusal(Code.INVALID_ARGUMENT, message)
     old = table[KEYS].get(key)
     if old and old.ticket == ticket:
         return
     if old and not overwrite:
-        raise Refusal(grpc.StatusCode.ALREADY_EXISTS, f"the key {quote(key)} already exists")
+        raise Refusal(Code.ALREADY_EXISTS, f"the key {quote(key)} already exists")
     table.put(KEYS, key, value, ticket)
 
 

@@ -3,16 +3,19 @@
 The operator judges who is alive, not heartbeats. A task learns of a peer's failure from the answer to its next one.
 """
 
+import math
+
 import grpc
 
 from eagerfleet_proto import tokens
-from eagerfleet_proto.coordination_rpc import STATUS_CODES, TENSORFLOW_SERVICE
+from eagerfleet_proto.coordination_rpc import TENSORFLOW_SERVICE
 from eagerfleet_proto.membership import Membership, Task
 from eagerfleet_proto.rpc import Method
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_coordination_pb2 as pb
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Registration, TaskState
 from eagerfleet_worker.coordination.gate import Caller, Gate
-from eagerfleet_worker.coordination.hub import TASKS, UNAVAILABLE, Hub, describe
+from eagerfleet_worker.coordination.hub import TASKS, Hub, describe
 from eagerfleet_worker.coordination.refusal import Refusal, quote
 from eagerfleet_worker.coordination.table import ERRORS, REGISTRATIONS, normalize
 
@@ -62,7 +65,7 @@ class TensorFlowService:
     async def _heartbeat(self, caller: Caller, request: pb.HeartbeatRequest) -> pb.LeaderResponse:
         task = await self._hub.speaker(caller, _name(request.source_task))
         if self._registration(task).tf_incarnation != request.incarnation:
-            raise Refusal(grpc.StatusCode.ABORTED, f"{task} has registered again, with another incarnation")
+            raise Refusal(Code.ABORTED, f"{task} has registered again, with another incarnation")
         if failure := self._failure(caller, task):
             raise failure
         return pb.LeaderResponse(leader_incarnation=self._leader)
@@ -116,7 +119,7 @@ class TensorFlowService:
         if error := self._hub.error_of(task):
             info.error_code, info.error_message = error.code, error.message
         elif registration and registration.loss:
-            info.error_code, info.error_message = UNAVAILABLE, _describe_loss(registration)
+            info.error_code, info.error_message = Code.UNAVAILABLE, _describe_loss(registration)
         if info.error_code:
             info.state = TaskState.ERROR
             info.error_payload.source_task.CopyFrom(named)
@@ -128,12 +131,12 @@ class TensorFlowService:
         return pb.Empty()
 
     async def _get(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueResponse:
-        value = await self._hub.get(request.key, waits=True)
+        value = await self._hub.get(request.key, math.inf)
         return pb.GetKeyValueResponse(kv=pb.KeyValue(key=request.key, value=value))
 
     async def _try_get(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueResponse:
-        if (value := await self._hub.get(request.key, waits=False)) is None:
-            raise Refusal(grpc.StatusCode.NOT_FOUND, f"there is no key {quote(request.key)}")
+        if (value := await self._hub.get(request.key)) is None:
+            raise Refusal(Code.NOT_FOUND, f"there is no key {quote(request.key)}")
         return pb.GetKeyValueResponse(kv=pb.KeyValue(key=request.key, value=value))
 
     async def _list(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueDirResponse:
@@ -158,9 +161,9 @@ class TensorFlowService:
         current = self._hub.barriers.open.get(normalize(request.barrier_id))
         if current is None or task not in current.tasks:
             message = f"{task} is in no open barrier {quote(request.barrier_id)}"
-            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, message)
+            raise Refusal(Code.FAILED_PRECONDITION, message)
         message = f"{task} cancelled barrier {quote(current.name)}"
-        self._hub.barriers.end(current, BarrierOutcome(code=grpc.StatusCode.CANCELLED.value[0], message=message))
+        self._hub.barriers.end(current, BarrierOutcome(code=Code.CANCELLED, message=message))
         return pb.Empty()
 
     def _jobs(self, caller: Caller, task: Task) -> list[str]:
@@ -176,9 +179,9 @@ class TensorFlowService:
             return None
         jobs = self._jobs(caller, task)
         if error := self._hub.first_error(self._hub.find_tasks(jobs)):
-            return Refusal(STATUS_CODES[error.code], describe(error))
+            return Refusal(Code(error.code), describe(error))
         lost = next((each for each in map(self._read, jobs) if each and each.lost_at > met_at), None)
-        return lost and Refusal(grpc.StatusCode.UNAVAILABLE, _describe_loss(lost), lost.task)
+        return lost and Refusal(Code.UNAVAILABLE, _describe_loss(lost), lost.task)
 
     def _notice_losses(self) -> None:
         table, membership = self._hub.store.table, self._hub.membership
@@ -199,7 +202,7 @@ class TensorFlowService:
     def _registration(self, task: Task) -> Registration:
         registration = self._read(str(task))
         if registration is None or registration.loss:
-            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"{task} is not registered")
+            raise Refusal(Code.FAILED_PRECONDITION, f"{task} is not registered")
         return registration
 
     def _read(self, name: str) -> Registration | None:

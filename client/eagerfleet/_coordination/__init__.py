@@ -1,0 +1,1 @@
+"""Keys, barriers, task states and error reports."""

@@ -1,0 +1,1 @@
+"""Collectives between the tasks of one job, on plain sockets."""

@@ -1,0 +1,244 @@
+"""The collectives themselves, over one mesh.
+
+Each begins with every member telling every other what it is about to do. So if any two differ, all find out, before
+bulk data moves. A small array travels with that announcement.
+"""
+
+import json
+from collections import deque
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from eagerfleet._errors import CollectiveError, MembershipChanged
+from eagerfleet._group.mesh import COLLECTIVE, FAREWELL, FRAME, MESSAGE, Mesh, Reader, frame
+from eagerfleet_proto.tensors import dtype_named
+
+Array = NDArray[Any]
+
+REDUCTIONS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "mean": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+# Up to this many bytes to all peers together, one round trip beats moving less.
+INLINE_BYTES = 128 << 10
+# A large array is reduced in blocks that stay in the cache, unless each member's share would be tiny.
+BLOCK_BYTES = 1 << 20
+MIN_SHARE_BYTES = 128 << 10
+MAX_KEY_CHARACTERS = 1024
+MAX_EARLY_MESSAGES = 1024
+MAX_EARLY_BYTES = 1 << 30
+NOTHING = memoryview(b"")
+
+
+class Collectives:
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+        # Messages that came before their `receive`, with their sender and key.
+        self._early: deque[tuple[int, str, Array]] = deque()
+
+    def all_reduce(self, array: ArrayLike, op: str, label: str = "") -> Array:
+        """Members are combined in the order of their ranks, however large the array is."""
+        source = _prepare(array)
+        _check_reduction(op, source.dtype)
+        mesh, result = self.mesh, np.empty(source.shape, source.dtype)
+        is_small = source.nbytes * (mesh.size - 1) <= INLINE_BYTES
+        with mesh.operation(), np.errstate(all="ignore"):
+            inline = self._announce(f"all_reduce({op}){label}", source, _bytes(source) if is_small else NOTHING)
+            flat = source.reshape(-1)
+            if is_small:
+                parts = [inline[rank].view(source.dtype) if rank in inline else flat for rank in range(mesh.size)]
+                _reduce(op, parts, result.reshape(-1))
+            else:
+                self._reduce_in_blocks(op, flat, result.reshape(-1))
+        return result
+
+    def _reduce_in_blocks(self, op: str, source: Array, result: Array) -> None:
+        """Each member reduces its share of a block, and hands that out while the shares of the next come in."""
+        mesh, width = self.mesh, source.itemsize
+        share = min(max(BLOCK_BYTES // mesh.size, MIN_SHARE_BYTES) // width, -(-source.size // mesh.size))
+        scratch = {peer: np.empty(share, source.dtype) for peer in mesh.peers}
+        scratch_bytes = {peer: _bytes(buffer) for peer, buffer in scratch.items()}
+        source_bytes, result_bytes = _bytes(source), _bytes(result)
+
+        def part(view: memoryview, start: int, rank: int) -> memoryview:
+            return view[(start + rank * share) * width : (start + (rank + 1) * share) * width]
+
+        # Past the end every part is empty, so that stands for the block before the first and after the last.
+        starts = [source.size, *range(0, source.size, share * mesh.size), source.size]
+        for done, start in pairwise(starts):
+            mine = slice(start + mesh.rank * share, start + (mesh.rank + 1) * share)
+            own, reduced = source[mine], part(result_bytes, done, mesh.rank)
+            mesh.transfer(
+                {peer: (reduced, part(source_bytes, start, peer)) for peer in mesh.peers},
+                {
+                    peer: iter((part(result_bytes, done, peer), scratch_bytes[peer][: own.nbytes]))
+                    for peer in mesh.peers
+                },
+            )
+            parts = [scratch[rank][: own.size] if rank in scratch else own for rank in range(mesh.size)]
+            _reduce(op, parts, result[mine])
+
+    def broadcast(self, array: ArrayLike, root: int, label: str = "") -> Array:
+        source, mesh = _prepare(array), self.mesh
+        self._check_rank(root)
+        result = source.copy() if mesh.rank == root else np.empty(source.shape, source.dtype)
+        view = _bytes(result)
+        with mesh.operation():
+            self._announce(f"broadcast(root={root}){label}", source)
+            if source.nbytes * (mesh.size - 1) <= INLINE_BYTES or mesh.size == 2:
+                self._spread(root, dict.fromkeys(range(mesh.size), view))
+                return result
+            # Each receiver gets one share and passes it to the others, so the root sends the array only once.
+            receivers = [rank for rank in range(mesh.size) if rank != root]
+            share = -(-len(view) // len(receivers))
+            shares = {rank: view[number * share : (number + 1) * share] for number, rank in enumerate(receivers)}
+            self._spread(root, shares)
+            if mesh.rank != root:
+                self._swap(shares, [peer for peer in mesh.peers if peer != root])
+        return result
+
+    def _spread(self, root: int, views: dict[int, memoryview]) -> None:
+        if self.mesh.rank == root:
+            self.mesh.transfer({peer: (views[peer],) for peer in self.mesh.peers}, {})
+        else:
+            self.mesh.transfer({}, {root: iter((views[self.mesh.rank],))})
+
+    def _swap(self, views: dict[int, memoryview], peers: Iterable[int]) -> None:
+        incoming = {peer: iter((views[peer],)) for peer in peers}
+        self.mesh.transfer(dict.fromkeys(incoming, (views[self.mesh.rank],)), incoming)
+
+    def all_gather(self, array: ArrayLike, label: str = "") -> Array:
+        source, mesh = _prepare(array), self.mesh
+        result = np.empty((mesh.size, *source.shape), source.dtype)
+        result[mesh.rank] = source
+        with mesh.operation():
+            self._announce(f"all_gather{label}", source)
+            self._swap({rank: _bytes(result[rank : rank + 1]) for rank in range(mesh.size)}, mesh.peers)
+        return result
+
+    def barrier(self) -> None:
+        with self.mesh.operation():
+            self._announce("barrier", None)
+
+    def send(self, array: ArrayLike, to: int, key: str) -> None:
+        source = _prepare(array)
+        self._check_peer(to, key)
+        text = json.dumps([key, source.dtype.name, source.shape]).encode()
+        with self.mesh.operation():
+            self.mesh.transfer({to: (frame(MESSAGE, text, source.nbytes), _bytes(source))}, {})
+
+    def receive(self, source: int, key: str) -> Array:
+        self._check_peer(source, key)
+        with self.mesh.operation():
+            while True:
+                for position, (sender, sent_key, array) in enumerate(self._early):
+                    if (sender, sent_key) == (source, key):
+                        del self._early[position]
+                        return array
+                announced: dict[int, tuple[bytes, Array]] = {}
+                self.mesh.transfer({}, {source: self._read_frame(source, announced)})
+                if announced:
+                    names, rank = self.mesh.names, self.mesh.rank
+                    doing = announced[source][0].decode()
+                    raise MembershipChanged(f"{names[rank]} waits to receive from {names[source]}, which is in {doing}")
+
+    def _announce(self, call: str, array: Array | None, payload: memoryview = NOTHING) -> dict[int, Array]:
+        """The peers' payloads, if all make the same call."""
+        mesh = self.mesh
+        text = call.encode() if array is None else _describe(call, array.dtype, array.shape)
+        announced: dict[int, tuple[bytes, Array]] = {}
+
+        def read(peer: int) -> Reader:
+            while peer not in announced:
+                yield from self._read_frame(peer, announced)
+
+        outgoing = dict.fromkeys(mesh.peers, (frame(COLLECTIVE, text, len(payload)), payload))
+        mesh.transfer(outgoing, {peer: read(peer) for peer in mesh.peers})
+        for peer, (theirs, _) in announced.items():
+            if theirs != text:
+                raise CollectiveError(
+                    f"{mesh.names[mesh.rank]} called {text.decode()}, but {mesh.names[peer]} called {theirs.decode()}"
+                )
+        return {peer: payload for peer, (_, payload) in announced.items()}
+
+    def _read_frame(self, peer: int, announced: dict[int, tuple[bytes, Array]]) -> Reader:
+        head = bytearray(FRAME.size)
+        yield memoryview(head)
+        kind, text_size, payload_size = FRAME.unpack(head)
+        text = bytearray(text_size)
+        yield memoryview(text)
+        if kind == FAREWELL:
+            raise MembershipChanged(text.decode())
+        if kind == MESSAGE:
+            self._check_room()
+        payload = np.empty(payload_size, np.uint8)
+        yield payload.data
+        if kind == MESSAGE:
+            key, dtype, shape = json.loads(text)
+            self._early.append((peer, key, payload.view(dtype_named(dtype)).reshape(shape)))
+        else:
+            announced[peer] = (bytes(text), payload)
+
+    def _check_room(self) -> None:
+        if len(self._early) > MAX_EARLY_MESSAGES or sum(array.nbytes for *_, array in self._early) > MAX_EARLY_BYTES:
+            raise MembershipChanged(
+                f"{self.mesh.names[self.mesh.rank]} holds too many messages that it has not asked for: "
+                f"the limits are {MAX_EARLY_MESSAGES} and {MAX_EARLY_BYTES >> 20} MiB"
+            )
+
+    def _check_rank(self, rank: int) -> None:
+        if rank not in range(self.mesh.size):
+            raise CollectiveError(f"there is no rank {rank!r} in a group of {self.mesh.size}")
+
+    def _check_peer(self, rank: int, key: str) -> None:
+        self._check_rank(rank)
+        if rank == self.mesh.rank:
+            raise CollectiveError(f"rank {rank} cannot exchange messages with itself")
+        if not isinstance(key, str) or len(key) > MAX_KEY_CHARACTERS:
+            raise CollectiveError(f"a key is a string of at most {MAX_KEY_CHARACTERS} characters")
+
+
+def _prepare(value: ArrayLike) -> Array:
+    """The array itself if it can be sent as it lies, and otherwise a copy that can."""
+    array = np.asarray(value, order="C")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise CollectiveError(f"collectives take numbers and booleans, not {array.dtype}")
+    return array
+
+
+def _check_reduction(op: str, dtype: np.dtype[Any]) -> None:
+    if op not in REDUCTIONS:
+        raise CollectiveError(f"{op!r} is not one of {', '.join(REDUCTIONS)}")
+    undefined = {"mean": "biu", "sum": "b", "prod": "b", "min": "c", "max": "c"}[op]
+    if dtype.kind in undefined:
+        raise CollectiveError(f"there is no {op} of {dtype}: convert the array first")
+
+
+@lru_cache(maxsize=1024)
+def _describe(call: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{call} on {dtype.name}{list(shape)}".encode()
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _reduce(op: str, parts: list[Array], result: Array) -> None:
+    if len(parts) == 1:
+        result[...] = parts[0]
+        return
+    REDUCTIONS[op](parts[0], parts[1], out=result)
+    for part in parts[2:]:
+        REDUCTIONS[op](result, part, out=result)
+    if op == "mean":
+        np.divide(result, result.dtype.type(len(parts)), out=result)

@@ -1,0 +1,185 @@
+"""The group of a `command` task: forms it through the coordinator, and ends it when its job changes."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Literal, Self
+
+from numpy.typing import ArrayLike
+
+from eagerfleet._coordination.client import call
+from eagerfleet._coordination.line import Line, countdown
+from eagerfleet._endpoint import Endpoint, find_endpoint
+from eagerfleet._errors import CoordinationError, Error, MembershipChanged
+from eagerfleet._follower import Follower
+from eagerfleet._group.collectives import Array, Collectives
+from eagerfleet._group.linking import Credentials, Linker
+from eagerfleet._group.mesh import Mesh
+from eagerfleet_proto import tokens
+from eagerfleet_proto.coordination_rpc import JOIN
+from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.stubs.coordination_pb2 import JoinRequest, Lineup
+
+DEFAULT_TIMEOUT = 600.0
+MIN_LINKING_SECONDS = 5.0
+
+
+def join(*, timeout: float = DEFAULT_TIMEOUT) -> Group:
+    """Waits until every task of this `command` task's job has joined.
+
+    `timeout` bounds that wait, each `regroup()`, and how long a collective waits for a member that does nothing.
+    """
+    endpoint, host = find_endpoint(), os.environ.get("EAGERFLEET_HOST")
+    if not host or not tokens.is_member(tokens.subject_of(endpoint.token)):
+        raise Error("join() works only inside a `command` task; from outside, use connect()")
+    return Group(endpoint, host, timeout)
+
+
+def find_change(lineup: Lineup, membership: Membership) -> str:
+    """Why the group no longer matches its job, if it does not."""
+    if membership.epoch <= lineup.epoch:
+        return ""
+    for peer in lineup.peers:
+        task = Task(lineup.job, peer.index)
+        slot = membership.slots.get(task)
+        if slot is None or slot.is_leaving:
+            return f"{task} was scaled away"
+        # What a finished member sent may still be on its way. Its links say when that is all.
+        if slot.incarnation != peer.incarnation and not slot.is_finished:
+            return f"{task} was lost: {slot.loss or 'it was restarted'}"
+    indices = {peer.index for peer in lineup.peers}
+    for task in membership.tasks(lineup.job):
+        slot = membership.slots[task]
+        if not (task.number in indices or slot.is_leaving or slot.is_finished):
+            return f"{task} was added"
+    return ""
+
+
+class Group:
+    """All members make the same collective calls in the same order. Only `abort` and `close` are for other threads.
+
+    A call returns its whole result in a new array, or raises. It never changes its input.
+    """
+
+    def __init__(self, endpoint: Endpoint, host: str, timeout: float) -> None:
+        if not timeout > 0:
+            raise ValueError(f"{timeout} is not a timeout")
+        self._host = host
+        self._timeout = timeout
+        self._member = tokens.subject_of(endpoint.token)
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._membership = Membership()
+        self._lineup = Lineup()
+        self._collectives = Collectives(Mesh(0, ["this task"], {}, timeout))
+        self._line = Line(endpoint)
+        self._follower = Follower(endpoint, self._on_membership)
+        try:
+            self.regroup()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def rank(self) -> int:
+        return self._collectives.mesh.rank
+
+    @property
+    def size(self) -> int:
+        return self._collectives.mesh.size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def all_reduce(self, array: ArrayLike, op: Literal["sum", "mean", "prod", "min", "max"] = "sum") -> Array:
+        """Every member gets the same bits."""
+        return self._collectives.all_reduce(array, op)
+
+    def broadcast(self, array: ArrayLike, root: int = 0) -> Array:
+        """The root's array. The others pass one of the same shape and type."""
+        return self._collectives.broadcast(array, root)
+
+    def all_gather(self, array: ArrayLike) -> Array:
+        """The members' arrays, stacked by rank along a new first axis."""
+        return self._collectives.all_gather(array)
+
+    def barrier(self) -> None:
+        self._collectives.barrier()
+
+    def send(self, array: ArrayLike, to: int, key: str = "") -> None:
+        """Returns once the network has taken the array, which for a large one is when the peer reads it."""
+        self._collectives.send(array, to, key)
+
+    def receive(self, source: int, key: str = "") -> Array:
+        """The oldest array that `source` has sent under `key`."""
+        return self._collectives.receive(source, key)
+
+    def check(self) -> None:
+        """Raises MembershipChanged if the group is known to have ended. It sends nothing."""
+        self._collectives.mesh.check()
+
+    def abort(self, reason: str = "") -> None:
+        """Makes all members' calls raise MembershipChanged until they regroup."""
+        mesh = self._collectives.mesh
+        mesh.sever(f"{mesh.names[mesh.rank]} aborted the group" + (f": {reason}" if reason else ""))
+
+    def regroup(self, *, timeout: float | None = None) -> None:
+        """Leaves this group, and waits for the next whole one. Rank and size may change."""
+        self._leave("has regrouped")
+        left = countdown(self._timeout if timeout is None else timeout)
+        while True:
+            try:
+                return self._form(left)
+            except MembershipChanged as change:
+                if not left():
+                    raise CoordinationError(Code.DEADLINE_EXCEEDED.name, f"no group formed in time: {change}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        self._leave("has left the group")
+        self._line.close()
+        self._follower.close()
+
+    def _leave(self, how: str) -> None:
+        mesh = self._collectives.mesh
+        mesh.close(f"{mesh.names[mesh.rank]} {how}")
+
+    def _form(self, left: Callable[[], float]) -> None:
+        with Linker(self._host) as linker:
+            lineup = call(self._line, JOIN, JoinRequest(address=linker.address), left())
+            membership = self._follower.wait(lambda seen: seen.epoch >= lineup.epoch, left())
+            if membership is None or self._member not in membership.holders:
+                raise MembershipChanged("the membership does not show this task")
+            tasks = [Task(lineup.job, peer.index) for peer in lineup.peers]
+            rank = tasks.index(membership.holders[self._member])
+            # A member may never have got the lineup, if the coordinator died while handing it out.
+            patience = countdown(max(membership.settings.failure_timeout, MIN_LINKING_SECONDS))
+
+            def check() -> None:
+                if change := find_change(lineup, self._membership):
+                    raise MembershipChanged(change)
+                if self._is_closed or not (patience() and left()):
+                    raise MembershipChanged("some members did not connect")
+
+            lower = {peer: lineup.peers[peer].address for peer in range(rank)}
+            links = linker.link(Credentials(self._follower.peer_key, lineup.id), rank, len(tasks), lower, check)
+        mesh = Mesh(rank, [str(task) for task in tasks], links, self._timeout)
+        with self._lock:
+            self._lineup, self._collectives = lineup, Collectives(mesh)
+            change = "the group is closed" if self._is_closed else find_change(lineup, self._membership)
+        if change:
+            mesh.close(change)
+            raise MembershipChanged(change)
+
+    def _on_membership(self, membership: Membership) -> None:
+        with self._lock:
+            self._membership = membership
+            if change := find_change(self._lineup, membership):
+                self._collectives.mesh.sever(change)
