@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eagerfleet_proto.membership import Task
 
@@ -45,7 +45,8 @@ class DeviceName(NamedTuple):
 
     def within(self, outer: DeviceName) -> DeviceName:
         """This name, with its open parts taken from `outer`, as in nested device scopes."""
-        return self._make(theirs if ours is None else ours for ours, theirs in zip(self, outer, strict=True))
+        parts: list[Any] = [theirs if ours is None else ours for ours, theirs in zip(self, outer, strict=True)]
+        return DeviceName(*parts)
 
     def matches(self, device: DeviceName) -> bool:
         """Whether `device` has every part that this name gives."""
@@ -63,7 +64,6 @@ def parse_device(text: str) -> DeviceName:
         raise ValueError(f"a device name has at most {MAX_NAME_LENGTH} characters, not {len(text)}")
     found: dict[str, str] = {}
     for part in filter(None, text.split("/")):
-        # Python's `tf.device` also takes "CPU:0", with no slash before it.
         if not (match := _PART.fullmatch(part)):
             raise ValueError(f"{text!r} is not a device name, such as /job:worker/task:0/device:CPU:0")
         for label, value in match.groupdict().items():

@@ -1,0 +1,1 @@
+"""The `numpy` engine: TensorFlow's eager and worker services, on NumPy."""

@@ -1,0 +1,34 @@
+"""Serves until the agent that started it is gone."""
+
+import gc
+import importlib
+import logging
+import os
+import sys
+from contextlib import suppress
+
+from eagerfleet_worker.eager.engine import Engine
+from eagerfleet_worker.engine_link import AgentLink
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    link = AgentLink()
+    if link.config.kernel_modules:
+        # The interpreter that is put into a pod looks in neither of these by itself.
+        sys.path += [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    engine = Engine(link.config, link.report_settled)
+    for name in ("eagerfleet_worker.copies", "eagerfleet_worker.collective_ops"):
+        with suppress(ImportError, AttributeError):  # TEMP
+            importlib.import_module(name).install(engine)
+    engine.start()
+    link.report_serving()
+    gc.freeze()
+    with suppress(ConnectionError):
+        link.follow(engine.take_seat, engine.render_metrics)
+    # Other threads may be deep inside kernels, and nothing here is worth tidying up.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

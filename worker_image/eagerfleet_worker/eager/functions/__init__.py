@@ -1,0 +1,1 @@
+"""Functions: reading their graphs, splitting them across tasks, and running them."""

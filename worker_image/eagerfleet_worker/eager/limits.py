@@ -1,0 +1,15 @@
+"""What one task accepts. Past a limit, the answer is RESOURCE_EXHAUSTED."""
+
+from eagerfleet_proto import eager_rpc
+from eagerfleet_proto.status import Code, StatusError
+
+CONTEXTS = 4096
+CONNECTIONS = 8192
+CALLS_PER_CONNECTION = 16384
+MESSAGE_BYTES = eager_rpc.MAX_MESSAGE_BYTES
+CALL_DEPTH = 64
+OUTPUTS_PER_NODE = 1 << 16
+
+
+def exceeded(limit: int, what: str) -> StatusError:
+    return StatusError(Code.RESOURCE_EXHAUSTED, f"A `numpy` task allows at most {limit:,} {what}")
