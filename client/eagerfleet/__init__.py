@@ -1,1 +1,115 @@
-"""The eagerfleet client library."""
+"""The eagerfleet client library. Start with `connect`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eagerfleet._beat import beat
+    from eagerfleet._checkpoint import CheckpointReader, restore_checkpoint, save_checkpoint
+    from eagerfleet._context import Context, connect
+    from eagerfleet._coordination.client import Coordination, TaskState, coordinate
+    from eagerfleet._coordination.relay import LeaderRelay
+    from eagerfleet._devices import Call, CustomDevice, ParallelDevice
+    from eagerfleet._errors import (
+        CollectiveError,
+        CoordinationError,
+        DeadlineExceededError,
+        Error,
+        MembershipChanged,
+        OpError,
+        TaskLostError,
+        VariableLostError,
+    )
+    from eagerfleet._fleet import Health
+    from eagerfleet._function import Function, RunMetadata
+    from eagerfleet._group.elastic import Elastic
+    from eagerfleet._group.group import Group, join
+    from eagerfleet._tape import GradientTape
+    from eagerfleet._tensor import Tensor
+    from eagerfleet._variable import Variable
+    from eagerfleet_proto.status import Code
+
+# Each is imported when it is first used: agents import this package, and must not pay for NumPy.
+_HOMES = {
+    "Call": "._devices",
+    "CheckpointReader": "._checkpoint",
+    "Code": "eagerfleet_proto.status",
+    "CollectiveError": "._errors",
+    "Context": "._context",
+    "Coordination": "._coordination.client",
+    "CoordinationError": "._errors",
+    "CustomDevice": "._devices",
+    "DeadlineExceededError": "._errors",
+    "Elastic": "._group.elastic",
+    "Error": "._errors",
+    "Function": "._function",
+    "GradientTape": "._tape",
+    "Group": "._group.group",
+    "Health": "._fleet",
+    "LeaderRelay": "._coordination.relay",
+    "MembershipChanged": "._errors",
+    "OpError": "._errors",
+    "ParallelDevice": "._devices",
+    "RunMetadata": "._function",
+    "TaskLostError": "._errors",
+    "TaskState": "._coordination.client",
+    "Tensor": "._tensor",
+    "Variable": "._variable",
+    "VariableLostError": "._errors",
+    "beat": "._beat",
+    "connect": "._context",
+    "coordinate": "._coordination.client",
+    "join": "._group.group",
+    "restore_checkpoint": "._checkpoint",
+    "save_checkpoint": "._checkpoint",
+}
+
+__all__ = [
+    "Call",
+    "CheckpointReader",
+    "Code",
+    "CollectiveError",
+    "Context",
+    "Coordination",
+    "CoordinationError",
+    "CustomDevice",
+    "DeadlineExceededError",
+    "Elastic",
+    "Error",
+    "Function",
+    "GradientTape",
+    "Group",
+    "Health",
+    "LeaderRelay",
+    "MembershipChanged",
+    "OpError",
+    "ParallelDevice",
+    "RunMetadata",
+    "TaskLostError",
+    "TaskState",
+    "Tensor",
+    "Variable",
+    "VariableLostError",
+    "beat",
+    "connect",
+    "coordinate",
+    "join",
+    "restore_checkpoint",
+    "save_checkpoint",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _load(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+# Hidden from type checkers, which would otherwise accept any name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
