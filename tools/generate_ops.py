@@ -11,7 +11,7 @@ from typing import Any
 from eagerfleet_proto.tensors import TYPE_NUMBERS
 from eagerfleet_worker.kernels import families
 from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS
-from eagerfleet_worker.kernels.table import SIGNATURES
+from eagerfleet_worker.kernels.table import OTHER_OUTPUTS, SIGNATURES
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 TYPE_NAMES = {number: name for name, number in TYPE_NUMBERS.items()}
@@ -47,6 +47,8 @@ def _argument(definition: Any) -> str:
 
 
 def _default(kind: str, value: Any) -> Any:
+    if kind == "list(type)":
+        return [TYPE_NAMES[number] for number in value.list.type]
     if kind.startswith("list"):
         items = [item for _, values in value.list.ListFields() for item in values]
         return [item.decode() if isinstance(item, bytes) else item for item in items]
@@ -83,26 +85,54 @@ def _attribute(definition: Any, kernels: list[Any]) -> dict[str, Any]:
     return entry
 
 
-def signatures() -> str:
-    from tensorflow.python.framework import kernels, op_def_registry
-
-    load_families()
-    lines = []
-    for op, implementation in sorted(IMPLEMENTATIONS.items()):
-        definition = op_def_registry.get(op)
-        if definition is None:
-            raise LookupError(f"This build of TensorFlow has no op {op}")
-        on_cpu = [k for k in kernels.get_registered_kernels_for_op(op).kernel if k.device_type == "CPU"]
-        entry = {
-            "family": implementation.family,
-            "inputs": [_argument(argument) for argument in definition.input_arg],
-            "outputs": [_argument(argument) for argument in definition.output_arg],
-            "attrs": {attribute.name: _attribute(attribute, on_cpu) for attribute in definition.attr},
-        }
-        lines.append(f'"{op}": {json.dumps(entry, separators=(",", ":"))}')
+def _one_a_line(entries: dict[str, Any]) -> str:
+    lines = [f'"{op}": {json.dumps(entry, separators=(",", ":"))}' for op, entry in sorted(entries.items())]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
+def _definitions() -> dict[str, Any]:
+    from tensorflow.core.framework import op_def_pb2
+    from tensorflow.python.client import pywrap_tf_session as session
+
+    return {op.name: op for op in op_def_pb2.OpList.FromString(session.TF_GetBuffer(session.TF_GetAllOpList())).op}
+
+
+def signatures() -> str:
+    from tensorflow.python.framework import kernels
+
+    load_families()
+    definitions = _definitions()
+    entries = {}
+    for op, implementation in IMPLEMENTATIONS.items():
+        registered = [] if op.startswith("_") else kernels.get_registered_kernels_for_op(op).kernel
+        on_cpu = [kernel for kernel in registered if kernel.device_type == "CPU"]
+        entries[op] = {
+            "family": implementation.family,
+            "inputs": [_argument(argument) for argument in definitions[op].input_arg],
+            "outputs": [_argument(argument) for argument in definitions[op].output_arg],
+            "attrs": {attribute.name: _attribute(attribute, on_cpu) for attribute in definitions[op].attr},
+        }
+    return _one_a_line(entries)
+
+
+def other_outputs() -> str:
+    load_families()
+    entries = {}
+    for op, definition in _definitions().items():
+        outputs = definition.output_arg
+        if op in IMPLEMENTATIONS or any(output.type and output.type not in TYPE_NAMES for output in outputs):
+            continue
+        arguments = [_argument(output) for output in outputs]
+        needed = {word for argument in arguments for word in argument.split()[1:]}
+        attrs = {attribute.name: _attribute(attribute, []) for attribute in definition.attr if attribute.name in needed}
+        for attribute in attrs.values():
+            attribute.pop("allowed", None)
+        entries[op] = {"outputs": arguments, "attrs": attrs}
+    return _one_a_line(entries)
+
+
+GENERATED = {SIGNATURES: signatures, OTHER_OUTPUTS: other_outputs, PAGE: page}
+
 if __name__ == "__main__":
-    SIGNATURES.write_text(signatures())
-    PAGE.write_text(page())
+    for path, generate in GENERATED.items():
+        path.write_text(generate())

@@ -90,10 +90,14 @@ class Environment:
     device: str
     resources: Resources = field(default_factory=Resources)
     file_roots: Sequence[str] = ()
+    # How far each seeded random op has drawn. Keep one Environment for the life of a context, so that it draws on.
+    drawn: dict[Any, int] = field(default_factory=dict)
 
     def resource(self, handle: ResourceHandle, kind: type[R], *, create: bool = False) -> R:
         if handle.owned is None and handle.device != self.device:
-            raise invalid(f"Trying to access resource {handle.name} located in device {handle.device} from {self.device}")
+            raise invalid(
+                f"Trying to access resource {handle.name} located in device {handle.device} from {self.device}"
+            )
         found = self.resources.find_or_create(handle, kind) if create else self.resources.find(handle)
         if found is None:
             raise missing(handle)

@@ -1,9 +1,9 @@
 """How a family declares its kernels, and the checks that they all use.
 
 A kernel is a function of the op's inputs; an input that is a list of tensors arrives as a list. Its keyword-only
-parameters name the attributes that it needs, or `env` for the Environment. The table has checked both against the op's
-signature, and converts what the kernel returns to the op's output types. A ValueError or IndexError, such as NumPy
-raises for shapes that do not fit, is reported as INVALID_ARGUMENT.
+parameters name the attributes that it needs, or are `attrs` for them all, or `env` for the Environment. The table has
+checked inputs and attributes against the op's signature, and converts what the kernel returns to the op's output types.
+A ValueError or IndexError, such as NumPy raises for shapes that do not fit, is reported as INVALID_ARGUMENT.
 """
 
 from collections.abc import Callable

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ _CLASSES: dict[str, Any] = {
     "func": Function,
 }
 _MAX_LIST_LENGTH = 1 << 20
+
+
+class Output(NamedTuple):
+    """One result of an op, which function nodes refer to as `node:name:position`."""
+
+    name: str
+    position: int
+    # None if only running the op will tell.
+    dtype: DType | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class Attribute:
             return Shape(None if self.default == "unknown" else tuple(self.default))
         if self.kind == "float":
             return float(self.default)
+        if self.kind == "list(type)":
+            return [dtype_named(name) for name in self.default]
         return dtype_named(self.default) if self.kind == "type" else self.default
 
     def check(self, name: str, value: Any) -> None:
@@ -71,7 +82,7 @@ class Signature:
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Signature":
         return cls(
-            [Argument(*argument.split()) for argument in entry["inputs"]],
+            [Argument(*argument.split()) for argument in entry.get("inputs", ())],
             [Argument(*argument.split()) for argument in entry["outputs"]],
             {name: Attribute(**attribute) for name, attribute in entry["attrs"].items()},
         )
@@ -84,7 +95,7 @@ class Signature:
         if not self.is_list(argument):
             return 1
         name = argument.length or argument.type
-        if name not in attrs:
+        if attrs.get(name) is None:
             raise invalid(f"Attribute {name!r} is missing")
         length: int = attrs[name] if argument.length else len(attrs[name])
         if not 0 <= length <= _MAX_LIST_LENGTH:
@@ -93,7 +104,17 @@ class Signature:
 
     def types(self, argument: Argument, attrs: Mapping[str, Any]) -> list[DType]:
         dtype = attrs[argument.type] if argument.type in self.attrs else dtype_named(argument.type)
-        return dtype if isinstance(dtype, list) else [dtype] * self.length(argument, attrs)
+        length = self.length(argument, attrs)
+        return dtype if isinstance(dtype, list) else [dtype] * length
+
+    def list_outputs(self, given: Mapping[str, Any]) -> list[Output]:
+        defaults = {name: each.default_value() for name, each in self.attrs.items() if each.default is not None}
+        attrs = dict.fromkeys(self.attrs) | defaults | self.check_attrs(given)
+        return [
+            Output(argument.name, position, dtype)
+            for argument in self.outputs
+            for position, dtype in enumerate(self.types(argument, attrs))
+        ]
 
     def check_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Drops unknown attributes, as TensorFlow does for the sake of newer clients."""

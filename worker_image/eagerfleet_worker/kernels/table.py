@@ -14,11 +14,13 @@ from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensors import DType, Value
 from eagerfleet_worker.kernels.environment import Environment
 from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
-from eagerfleet_worker.kernels.signature import Signature
+from eagerfleet_worker.kernels.signature import Output, Signature
 
 Run: TypeAlias = Callable[[Environment, Sequence[Any]], list[Value]]
 
 SIGNATURES = Path(__file__).with_name("signatures.json")
+# The outputs of TensorFlow's other ops, which a function may place on a `tensorflow` task.
+OTHER_OUTPUTS = Path(__file__).with_name("other_outputs.json")
 
 
 class Kernel:
@@ -81,17 +83,14 @@ class BuiltinKernel(Kernel):
         self._keywords = inspect.getfullargspec(self._implementation.function).kwonlyargs
 
     def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
-        signature = self.signature
-        try:
-            attrs = signature.check_attrs(attrs)
-            return [(out.name, index) for out in signature.outputs for index in range(signature.length(out, attrs))]
-        except StatusError as error:
-            raise _status(self.name, error) from None
+        return [(output.name, output.position) for output in _outputs(self.name, self.signature, attrs)]
 
     def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
         signature = self.signature
         attrs = signature.complete(attrs, dtypes)
         keywords = {name: attrs[name] for name in self._keywords if name in attrs}
+        if "attrs" in self._keywords:
+            keywords["attrs"] = attrs
         function = self._implementation.function
         if keywords:
             function = functools.partial(function, **keywords)
@@ -128,14 +127,29 @@ class BuiltinKernel(Kernel):
         return groups
 
 
+def _outputs(op: str, signature: Signature, attrs: Mapping[str, Any]) -> list[Output]:
+    try:
+        return signature.list_outputs(attrs)
+    except StatusError as error:
+        raise _status(op, error) from None
+
+
+@functools.cache
+def _signature(op: str) -> Signature:
+    entry = _entries().get(op) or _entries(OTHER_OUTPUTS).get(op)
+    if entry is None:
+        raise unimplemented(f"the op {op}")
+    return Signature.parse(json.loads(entry))
+
+
 def _same(value: Any) -> Any:
     return value
 
 
 @functools.cache
-def _entries() -> dict[str, str]:
+def _entries(path: Path = SIGNATURES) -> dict[str, str]:
     """The file has one op a line, so that only those in use are parsed."""
-    lines = SIGNATURES.read_text().splitlines()[1:-1]
+    lines = path.read_text().splitlines()[1:-1]
     return {name.strip('"'): entry.rstrip(",") for name, _, entry in (line.partition(": ") for line in lines)}
 
 
@@ -154,6 +168,13 @@ class KernelTable:
 
     def names(self) -> list[str]:
         return sorted({*self._kernels, *_entries()})
+
+    def outputs(self, op: str, attrs: Mapping[str, Any]) -> list[Output]:
+        """Knows all of TensorFlow's ops, with a kernel here or not."""
+        kernel = self._kernels.get(op)
+        if kernel is None or isinstance(kernel, BuiltinKernel):
+            return _outputs(op, _signature(op), attrs)
+        return [Output(name, position, None) for name, position in kernel.outputs(attrs)]
 
     def lookup(self, op: str) -> Kernel:
         if op not in self._kernels:
