@@ -10,7 +10,7 @@ import hmac
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -135,7 +135,8 @@ class Groups:
     def _turn(self, name: GroupName, check: Callable[[], None]) -> Iterator[Group]:
         while True:
             with self._lock:
-                group = self._groups[name] = self._groups.pop(name, None) or self._new_group()
+                group = self._groups.pop(name) if name in self._groups else self._new_group()
+                self._groups[name] = group
             if group.turn.acquire(timeout=ENROLMENT_SECONDS):
                 try:
                     if self._groups.get(name) is group:
@@ -223,7 +224,7 @@ def _find_loss(lineup: Lineup, membership: Membership) -> str:
     return ""
 
 
-def _read_keys(inputs: list[Any]) -> list[int]:
+def _read_keys(inputs: Sequence[Any]) -> list[int]:
     if len(inputs) < 3 or any(each.dtype != np.int32 or each.shape not in ((), (1,)) for each in inputs):
         raise invalid("A collective takes group_size, group_key and instance_key, each one int32")
     return [each.item() for each in inputs]

@@ -9,7 +9,7 @@ from typing import Literal, Self, cast
 
 from eagerfleet._coordination.line import Line, Verdict, countdown
 from eagerfleet._endpoint import Endpoint, find_endpoint
-from eagerfleet._errors import CoordinationError, Error, TaskLostError
+from eagerfleet._errors import CoordinationError, DeadlineExceededError, Error, TaskLostError
 from eagerfleet_proto import coordination_rpc as methods
 from eagerfleet_proto.membership import Task
 from eagerfleet_proto.names import parse_device
@@ -28,8 +28,8 @@ State = Literal["uninitialized", "disconnected", "connected", "error"]
 class TaskState:
     task: str
     state: State
-    # Of an error: the name of a gRPC status code, and what happened.
-    code: str = "OK"
+    # Of an error.
+    code: Code = Code.OK
     message: str = ""
 
 
@@ -70,7 +70,7 @@ class Coordination:
         value = value.encode() if isinstance(value, str) else value
         if len(value) > methods.MAX_VALUE_BYTES:
             message = f"the value has {len(value)} bytes; the limit is {methods.MAX_VALUE_BYTES}"
-            raise CoordinationError(Code.INVALID_ARGUMENT.name, message)
+            raise CoordinationError(Code.INVALID_ARGUMENT, message)
         call(self._line, methods.INSERT, pb.InsertRequest(key=key, value=value, overwrite=overwrite), timeout)
 
     def get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes:
@@ -78,7 +78,7 @@ class Coordination:
         values = call(self._line, methods.GET, pb.GetRequest(key=key), timeout).values
         if key not in values:
             message = f"the key {key!r} did not appear within {timeout:g} s"
-            raise CoordinationError(Code.DEADLINE_EXCEEDED.name, message)
+            raise DeadlineExceededError(message)
         return values[key]
 
     def try_get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes | None:
@@ -107,12 +107,10 @@ class Coordination:
         return [_read_state(state) for state in answer.states]
 
     def report_error(
-        self, message: str, *, code: str = "UNKNOWN", timeout: float = DEFAULT_TIMEOUT, as_task: str = ""
+        self, message: str, *, code: Code = Code.UNKNOWN, timeout: float = DEFAULT_TIMEOUT, as_task: str = ""
     ) -> None:
         """Puts the task into the error state until it restarts, and fails its barriers."""
-        if code not in Code.__members__:
-            raise CoordinationError(Code.INVALID_ARGUMENT.name, f"{code!r} is not a status code, such as INTERNAL")
-        request = pb.ErrorReport(task=_spell(as_task), code=Code[code], message=message[: methods.MAX_ERROR_BYTES])
+        request = pb.ErrorReport(task=_spell(as_task), code=code, message=message[: methods.MAX_ERROR_BYTES])
         call(self._line, methods.REPORT_ERROR, request, timeout)
 
     def wait_for_error(self, *, timeout: float = DEFAULT_TIMEOUT) -> TaskState | None:
@@ -137,14 +135,16 @@ def call(line: Line, method: Method[Sent, Received], request: Sent, timeout: flo
         raise _translate(verdict) from None
     except TimeoutError as trouble:
         message = f"gave up on the coordinator at {line.endpoint.address} after {timeout:g} s: {trouble}"
-        raise CoordinationError(Code.DEADLINE_EXCEEDED.name, message) from None
+        raise DeadlineExceededError(message) from None
     return method.response.FromString(answer)
 
 
 def _translate(verdict: Verdict) -> Error:
     if verdict.lost_task:
         return TaskLostError(Task.parse(verdict.lost_task).tf_name, verdict.message.partition(" was lost: ")[2])
-    return CoordinationError(verdict.code.name, verdict.message)
+    if verdict.code == Code.DEADLINE_EXCEEDED:
+        return DeadlineExceededError(verdict.message)
+    return CoordinationError(verdict.code, verdict.message)
 
 
 def _spell(name: str) -> str:
@@ -153,7 +153,7 @@ def _spell(name: str) -> str:
     try:
         device = parse_device(name)
     except ValueError as error:
-        raise CoordinationError(Code.INVALID_ARGUMENT.name, str(error)) from None
+        raise CoordinationError(Code.INVALID_ARGUMENT, str(error)) from None
     return str(device.owner or device.job or name)
 
 
@@ -163,4 +163,4 @@ def _spell_all(names: str | Iterable[str]) -> builtins.list[str]:
 
 def _read_state(state: pb.TaskState) -> TaskState:
     name = cast(State, pb.TaskState.State.Name(state.state).lower())
-    return TaskState(state.task, name, Code(state.code).name, state.message)
+    return TaskState(state.task, name, Code(state.code), state.message)

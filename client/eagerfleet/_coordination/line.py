@@ -48,7 +48,8 @@ class Line:
         while (left := goes_on()) > 0:
             channel, is_sound = self._take(), False
             try:
-                answer: bytes = channel.unary_unary(path)(request(), min(left, ATTEMPT_SECONDS), tuple(metadata))
+                method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
+                answer = method(request(), min(left, ATTEMPT_SECONDS), tuple(metadata))
                 is_sound = True
                 return answer
             except grpc.RpcError as error:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from eagerfleet._coordination.client import call
 from eagerfleet._coordination.line import Line, countdown
 from eagerfleet._endpoint import Endpoint, find_endpoint
-from eagerfleet._errors import CoordinationError, Error, MembershipChanged
+from eagerfleet._errors import DeadlineExceededError, Error, MembershipChanged
 from eagerfleet._follower import Follower
 from eagerfleet._group.collectives import Array, Collectives
 from eagerfleet._group.linking import Credentials, Linker
@@ -20,7 +20,6 @@ from eagerfleet._group.mesh import Mesh
 from eagerfleet_proto import tokens
 from eagerfleet_proto.coordination_rpc import JOIN
 from eagerfleet_proto.membership import Membership, Task
-from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import JoinRequest, Lineup
 
 DEFAULT_TIMEOUT = 600.0
@@ -138,7 +137,7 @@ class Group:
                 return self._form(left)
             except MembershipChanged as change:
                 if not left():
-                    raise CoordinationError(Code.DEADLINE_EXCEEDED.name, f"no group formed in time: {change}") from None
+                    raise DeadlineExceededError(f"no group formed in time: {change}") from None
 
     def close(self) -> None:
         with self._lock:

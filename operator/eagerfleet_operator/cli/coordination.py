@@ -13,6 +13,7 @@ from eagerfleet._coordination.client import DEFAULT_TIMEOUT, Coordination, TaskS
 from eagerfleet._endpoint import find_endpoint
 from eagerfleet_operator.cli.options import Context, Namespace
 from eagerfleet_proto.coordination_rpc import MAX_VALUE_BYTES
+from eagerfleet_proto.status import Code
 
 
 def _check_timeout(seconds: float) -> float:
@@ -142,8 +143,10 @@ def report_error(
     context: Context = None,
 ) -> None:
     """Puts a task into the error state until it restarts."""
+    if code not in Code.__members__:
+        raise typer.BadParameter(f"{code!r} is not a status code, such as INTERNAL")
     with _coordination(cluster, namespace, context) as coordination:
-        coordination.report_error(message, code=code, timeout=timeout, as_task=as_task)
+        coordination.report_error(message, code=Code[code], timeout=timeout, as_task=as_task)
 
 
 @tasks.command()
@@ -158,4 +161,4 @@ def wait_for_error(
 
 
 def _print_state(state: TaskState) -> None:
-    print(json.dumps(dataclasses.asdict(state)))
+    print(json.dumps(dataclasses.asdict(state) | {"code": state.code.name}))

@@ -181,7 +181,7 @@ class TensorFlowService:
         if error := self._hub.first_error(self._hub.find_tasks(jobs)):
             return Refusal(Code(error.code), describe(error))
         lost = next((each for each in map(self._read, jobs) if each and each.lost_at > met_at), None)
-        return lost and Refusal(Code.UNAVAILABLE, _describe_loss(lost), lost.task)
+        return Refusal(Code.UNAVAILABLE, _describe_loss(lost), lost.task) if lost else None
 
     def _notice_losses(self) -> None:
         table, membership = self._hub.store.table, self._hub.membership
@@ -207,7 +207,7 @@ class TensorFlowService:
 
     def _read(self, name: str) -> Registration | None:
         entry = self._hub.store.table[REGISTRATIONS].get(name)
-        return entry and Registration.FromString(entry.value)
+        return Registration.FromString(entry.value) if entry else None
 
     def _write(self, name: str, registration: Registration) -> None:
         self._hub.store.table.put(REGISTRATIONS, name, registration.SerializeToString())

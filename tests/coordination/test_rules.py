@@ -1,0 +1,151 @@
+"""The decisions that need no network: the table, barriers, lineups and the choice of keepers."""
+
+import pytest
+
+from eagerfleet_proto import rpc
+from eagerfleet_proto.coordination_rpc import MAX_GROUP_SIZE, MAX_KEY_BYTES, MAX_VALUE_BYTES
+from eagerfleet_proto.membership import Task
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.stubs.coordination_pb2 import TableUpdate
+from eagerfleet_worker.coordination import table
+from eagerfleet_worker.coordination.barriers import MAX_OPEN_BARRIERS, Barriers, find_losses
+from eagerfleet_worker.coordination.lineups import Lineups
+from eagerfleet_worker.coordination.refusal import Refusal
+from eagerfleet_worker.coordination.store import choose_agents
+from eagerfleet_worker.coordination.table import BARRIERS, BUDGETS, KEYS, Table
+from tests.coordination.memberships import changed, workers
+
+A, B, C = (Task("worker", number) for number in range(3))
+ALL = frozenset([A, B, C])
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(Refusal) as refusal:
+        call(*arguments, **options)
+    return refusal.value.code
+
+
+def test_a_retried_insert_succeeds_and_a_second_one_does_not():
+    keys = Table()
+    table.insert(keys, "a", b"1", 7, overwrite=False)
+    table.insert(keys, "a", b"1", 7, overwrite=False)
+    assert code_of(table.insert, keys, "a", b"1", 8, overwrite=False) == Code.ALREADY_EXISTS
+    assert keys.version == 1
+
+
+def test_keys_and_values_have_limits():
+    assert table.normalize("//a//b/") == "a/b"
+    assert table.normalize("k" * MAX_KEY_BYTES)
+    for key in ("", "//", "é" * (MAX_KEY_BYTES // 2 + 1)):
+        assert code_of(table.normalize, key) == Code.INVALID_ARGUMENT
+    assert code_of(table.insert, Table(), "a", bytes(MAX_VALUE_BYTES + 1), 1, overwrite=False) == Code.INVALID_ARGUMENT
+
+
+def test_a_full_table_refuses_loses_nothing_and_takes_more_after_a_delete():
+    keys, value = Table(), bytes(MAX_VALUE_BYTES)
+    for number in range(7):
+        keys.put(KEYS, str(number), value)
+    assert code_of(keys.put, KEYS, "more", value) == Code.RESOURCE_EXHAUSTED
+    keys.put(KEYS, "0", value)
+    keys.delete(KEYS, "1")
+    keys.put(KEYS, "more", value)
+    assert sorted(keys[KEYS]) == [*"023456", "more"]
+
+
+def test_the_oldest_barriers_make_room():
+    outcomes = Table()
+    for name in "abc":
+        outcomes.put(BARRIERS, name, bytes(BUDGETS[BARRIERS] // 3), evicts=True)
+    assert list(outcomes[BARRIERS]) == ["b", "c"]
+
+
+@pytest.mark.parametrize("value_size", [200, 100_000])
+def test_a_full_table_fits_into_one_message(value_size):
+    full = Table()
+    for space, budget in BUDGETS.items():
+        for number in range(budget // value_size):
+            try:
+                full.put(space, str(number), bytes(value_size), ticket=1)
+            except Refusal:
+                break
+    assert sum(BUDGETS.values()) * 0.8 < TableUpdate(entries=full.entries()).ByteSize() < rpc.MAX_CONTROL_MESSAGE_BYTES
+
+
+def test_a_barrier_passes_once_all_have_come_and_its_name_is_free_again():
+    ended = []
+    barriers = Barriers(ended.append)
+    for ticket, task in enumerate([A, A, B]):
+        assert barriers.arrive("b", ALL, task, ticket, 9).outcome is None
+    passed = barriers.arrive("b", ALL, C, 3, 9)
+    assert (ended, passed.outcome.code, sorted(passed.outcome.tickets)) == ([passed], Code.OK, [1, 2, 3])
+    assert barriers.arrive("b", ALL, A, 4, 9).outcome is None
+
+
+def test_a_barrier_refuses_outsiders_other_tasks_and_too_many():
+    barriers = Barriers(lambda _: None)
+    assert code_of(barriers.arrive, "b", frozenset([A, B]), C, 1, 9) == Code.INVALID_ARGUMENT
+    for number in range(MAX_OPEN_BARRIERS):
+        barriers.arrive(str(number), ALL, A, 1, 9)
+    assert code_of(barriers.arrive, "0", frozenset([A, B]), B, 1, 9) == Code.INVALID_ARGUMENT
+    assert code_of(barriers.arrive, "one more", ALL, A, 1, 9) == Code.RESOURCE_EXHAUSTED
+    assert len(barriers.arrive("0", ALL, B, 2, 9).arrived) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "losses"),
+    [
+        ({"incarnation": 0, "loss": "evicted"}, {C: "evicted"}),
+        ({"incarnation": 99}, {C: "it was restarted"}),
+        ({"incarnation": 0, "is_finished": True}, {C: "it has finished"}),
+        ({"is_leaving": True}, {}),
+    ],
+)
+def test_what_counts_as_a_loss(change, losses):
+    assert find_losses(workers(3), changed(workers(3), 2, **change)) == losses
+
+
+def test_a_first_start_is_no_loss_and_scaling_down_is():
+    assert find_losses(changed(workers(3), 2, incarnation=0), workers(3)) == {}
+    assert find_losses(workers(3), workers(2)) == {C: "it was scaled away"}
+
+
+def test_a_loss_fails_only_the_barriers_that_it_concerns():
+    barriers = Barriers(lambda _: None)
+    concerned, other = barriers.arrive("all", ALL, A, 1, 9), barriers.arrive("two", frozenset([A, B]), A, 2, 9)
+    barriers.lose({C: "evicted"}, workers(3))
+    assert (concerned.outcome.lost_task, other.outcome) == ("worker/2", None)
+    assert concerned.outcome.untold == [workers(3).slots[B].incarnation]
+
+
+def apply(lineups, tasks, membership):
+    applicants = [lineups.apply(task, membership.epoch, f"host:{task.number}", membership) for task in tasks]
+    for applicant in applicants:
+        applicant.calls += 1
+    lineups.form("worker", membership)
+    return applicants
+
+
+def test_a_group_waits_for_the_successor_of_an_applicant():
+    lineups, later = Lineups(), changed(workers(3), 0, incarnation=99)
+    apply(lineups, [A], workers(3))
+    second, _ = apply(lineups, [B, C], later)
+    assert (second.lineup, lineups.to_blame("worker", later)) == (None, [A])
+    apply(lineups, [A], later)
+    assert [peer.incarnation for peer in second.lineup.peers] == [99, 2, 3]
+
+
+@pytest.mark.parametrize("flag", ["is_leaving", "is_finished"])
+def test_a_group_leaves_out_those_who_are_going(flag):
+    first, _ = apply(Lineups(), [A, C], changed(workers(3), 1, **{flag: True}))
+    assert [peer.index for peer in first.lineup.peers] == [0, 2]
+    assert first.lineup.has_finished_tasks == (flag == "is_finished")
+
+
+def test_a_job_can_be_too_large_for_a_group():
+    assert code_of(Lineups().apply, A, 1, "host:1", workers(MAX_GROUP_SIZE + 1)) == Code.RESOURCE_EXHAUSTED
+
+
+def test_keepers_are_few_and_on_different_nodes():
+    membership = changed(changed(workers(1000), 500, node="second"), 0, member="")
+    assert [agent.member for agent in choose_agents(membership, 3)] == ["member-1", "member-500", "member-2"]
+    assert choose_agents(membership, 8)[:3] == choose_agents(membership, 3)

@@ -1,0 +1,270 @@
+"""The real service and keepers on real servers, with the test deciding on membership and on the order of faults."""
+
+import asyncio
+import functools
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+import grpc
+import pytest
+
+from eagerfleet_proto import coordination_rpc as methods
+from eagerfleet_proto import rpc, tokens
+from eagerfleet_proto.stubs import coordination_pb2 as pb
+from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
+from eagerfleet_proto.stubs.control_pb2 import Settings
+from eagerfleet_worker.coordination import gate
+from eagerfleet_worker.coordination.keeper import Keeper
+from eagerfleet_worker.coordination.service import Coordination
+from eagerfleet_worker.coordination.store import SEARCHED
+from tests.coordination.memberships import changed, workers
+
+KEY = "the Cluster's key"
+
+
+class Switch(grpc.aio.ServerInterceptor):
+    """Counts a server's calls, and holds them while it is off."""
+
+    def __init__(self):
+        self.calls, self.on = 0, asyncio.Event()
+        self.on.set()
+
+    async def intercept_service(self, continuation, details):
+        self.calls += 1
+        await self.on.wait()
+        return await continuation(details)
+
+
+class Server:
+    async def start(self, stack, handlers):
+        self.switch = Switch()
+        server = grpc.aio.server(handlers=handlers, interceptors=[self.switch], options=rpc.SERVER_OPTIONS)
+        self.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        await server.start()
+        stack.push_async_callback(server.stop, None)
+        stack.callback(self.switch.on.set)
+        self.channel = await stack.enter_async_context(grpc.aio.insecure_channel(self.address, rpc.CHANNEL_OPTIONS))
+        return self
+
+    async def call(self, method, subject="client", *, ticket=0, incarnation=0, signed_with=KEY, **fields):
+        """The answer, or the error."""
+        metadata = [(methods.TICKET, str(ticket)), (methods.INCARNATION, str(incarnation))]
+        metadata += rpc.bearer(tokens.mint(signed_with, subject)) if subject else ()
+        try:
+            return await method.on(self.channel)(method.request(**fields), metadata=tuple(metadata), timeout=60)
+        except grpc.RpcError as error:
+            return error
+
+    async def keys(self):
+        return dict((await self.call(methods.LIST)).values)
+
+    def arrive(self, index, **fields):
+        fields = {"name": "b", "timeout": 60} | fields
+        return asyncio.create_task(self.call(methods.BARRIER, f"member-{index}", **fields))
+
+    async def has_arrivals(self, count):
+        await until(lambda: (found := self.service._hub.barriers.open.get("b")) and len(found.arrived) == count)
+
+
+class Stage:
+    def __init__(self, stack):
+        self._stack = stack
+
+    async def keeper(self, member):
+        return await Server().start(self._stack, Keeper(tokens.mint(KEY, member)).handlers())
+
+    async def cluster(self, size=3):
+        self.keepers = [await self.keeper(f"member-{index}") for index in range(size)]
+        self.membership = workers(size, lambda index: self.keepers[index].address)
+        return await self.coordinator()
+
+    async def coordinator(self):
+        service = Coordination(KEY)
+        self.latest = await Server().start(self._stack, service.handlers())
+        self._stack.push_async_callback(service.close)
+        self.latest.service = service
+        service.on_membership(self.membership)
+        return self.latest
+
+    async def successor(self):
+        await self.latest.service.close()
+        return await self.coordinator()
+
+    def change(self, index, **fields):
+        self.membership = changed(self.membership, index, **fields)
+        self.latest.service.on_membership(self.membership)
+
+
+def staged(test):
+    async def run(**arguments):
+        async with AsyncExitStack() as stack:
+            await test(**arguments | {"stage": Stage(stack)})
+
+    return functools.wraps(test)(lambda **arguments: asyncio.run(run(**arguments)))
+
+
+@pytest.fixture
+def stage():
+    """`staged` makes the real one, inside the test's event loop."""
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def code(answer):
+    return answer.code().name if isinstance(answer, grpc.RpcError) else "OK"
+
+
+@staged
+async def test_every_call_needs_this_clusters_token(stage):
+    coordinator = await stage.cluster()
+    ours = [method for method in vars(methods).values() if "Coordination/" in getattr(method, "path", "")]
+    heartbeat = rpc.Method(methods.TENSORFLOW_SERVICE + "Heartbeat", tf_pb.HeartbeatRequest, tf_pb.LeaderResponse)
+    assert methods.JOIN in ours
+    for method in [*ours, heartbeat]:
+        assert code(await coordinator.call(method, None)) == "UNAUTHENTICATED"
+        assert code(await coordinator.call(method, signed_with="another Cluster's key")) == "UNAUTHENTICATED"
+        assert code(await coordinator.call(method, "spare-7")) == "PERMISSION_DENIED"
+
+
+@staged
+async def test_a_member_speaks_only_for_its_present_slot(stage):
+    coordinator = await stage.cluster()
+    assert code(await coordinator.arrive(0, task="worker/1")) == "PERMISSION_DENIED"
+    assert (
+        code(await coordinator.call(methods.REPORT_ERROR, "member-0", task="worker/1", code=2)) == "PERMISSION_DENIED"
+    )
+    assert code(await coordinator.call(methods.JOIN)) == "PERMISSION_DENIED"
+    stage.change(0, member="")
+    assert code(await coordinator.call(methods.LIST, "member-0")) == "PERMISSION_DENIED"
+
+
+@staged
+async def test_a_keeper_answers_only_to_its_own_token(stage):
+    await stage.cluster()
+    for subject in (None, "client", "member-1"):
+        assert code(await stage.keepers[0].call(methods.CLAIM, subject)) == "UNAUTHENTICATED"
+        assert code(await stage.keepers[0].call(methods.KEEP, subject)) == "UNAUTHENTICATED"
+
+
+@staged
+async def test_a_key_is_acknowledged_only_once_two_agents_hold_it(stage):
+    coordinator = await stage.cluster()
+    await coordinator.keys()
+    for keeper in stage.keepers[1:]:
+        keeper.switch.on.clear()
+    inserting = asyncio.create_task(coordinator.call(methods.INSERT, key="a", value=b"1"))
+    assert not (await asyncio.wait([inserting], timeout=0.3))[0]
+    stage.keepers[2].switch.on.set()
+    assert code(await inserting) == "OK"
+
+    stage.keepers[1].switch.on.set()
+    await coordinator.service.close()
+    stage.change(0, member="")
+    assert await (await stage.coordinator()).keys() == {"a": b"1"}
+
+
+@staged
+async def test_keys_move_on_as_every_keeper_and_the_coordinator_are_replaced(stage):
+    coordinator = await stage.cluster(2)
+    for index in range(4):
+        await coordinator.call(methods.INSERT, key=str(index), value=bytes(methods.MAX_VALUE_BYTES))
+        await coordinator.call(methods.DELETE, key=str(index - 3))
+        member = f"member-{index + 10}"
+        stage.change(index % 2, member=member, agent_address=(await stage.keeper(member)).address)
+        coordinator = await stage.successor()
+    assert sorted(await coordinator.keys()) == ["1", "2", "3"]
+
+
+@staged
+async def test_a_new_coordinator_goes_on_without_one_silent_agent(stage):
+    coordinator = await stage.cluster()
+    await coordinator.call(methods.INSERT, key="a")
+    stage.keepers[0].switch.on.clear()
+    stage.membership = replace(stage.membership, settings=Settings(failure_timeout=0.01))
+    assert await (await stage.successor()).keys() == {"a": b""}
+
+
+@staged
+async def test_a_replaced_coordinator_that_still_runs_acknowledges_nothing_behind_its_successor(stage):
+    old = await stage.cluster()
+    await old.call(methods.INSERT, key="a")
+    new = await stage.coordinator()
+    await new.call(methods.INSERT, key="b")
+    assert code(await old.call(methods.INSERT, key="b", value=b"other")) == "UNAVAILABLE"
+    assert await new.keys() == {"a": b"", "b": b""}
+
+
+@staged
+async def test_few_of_a_thousand_agents_are_dialled(stage):
+    keepers = [await stage.keeper(f"member-{index}") for index in range(SEARCHED)]
+    others = await stage.keeper("any other")
+    stage.membership = workers(1000, lambda index: keepers[index].address if index < SEARCHED else others.address)
+    coordinator = await stage.coordinator()
+    arrivals = [coordinator.arrive(index) for index in range(999)]
+    await coordinator.has_arrivals(999)
+    stage.change(999, incarnation=0, loss="evicted")
+    assert {answer.details() for answer in await asyncio.gather(*arrivals)} == {"worker/999 was lost: evicted"}
+    assert others.switch.calls == 0
+
+
+@staged
+async def test_retries_at_the_next_coordinator_get_the_answer_that_was_lost(stage):
+    coordinator = await stage.cluster()
+    await coordinator.call(methods.INSERT, key="a", ticket=9)
+    await asyncio.gather(*(coordinator.arrive(index, ticket=index + 1) for index in range(3)))
+    coordinator = await stage.successor()
+    assert code(await coordinator.call(methods.INSERT, key="a", ticket=9)) == "OK"
+    assert code(await coordinator.arrive(1, ticket=2)) == "OK"
+    assert code(await coordinator.arrive(1, ticket=5, timeout=0)) == "DEADLINE_EXCEEDED"
+
+
+@staged
+async def test_a_task_that_comes_after_a_loss_is_told_once_and_the_successor_never(stage):
+    coordinator = await stage.cluster()
+    early = coordinator.arrive(0)
+    await coordinator.has_arrivals(1)
+    stage.change(2, incarnation=99, loss="killed")
+    assert (await early).details() == (await coordinator.arrive(1)).details() == "worker/2 was lost: killed"
+    assert [code(answer) for answer in await asyncio.gather(*map(coordinator.arrive, [2, 1, 0]))] == ["OK"] * 3
+
+
+@staged
+async def test_a_command_that_is_ahead_of_its_commit_does_not_arrive_as_its_predecessor(stage):
+    coordinator = await stage.cluster(2)
+    successor = coordinator.arrive(1, incarnation=99)
+    await until(lambda: coordinator.switch.calls)
+    assert "waiting for worker/1" in (await coordinator.arrive(0, timeout=0.1)).details()
+    stage.change(1, incarnation=99)
+    assert [code(await coordinator.arrive(0)), code(await successor)] == ["OK", "OK"]
+
+
+@staged
+async def test_a_finished_task_fails_a_barrier_at_once(stage):
+    coordinator = await stage.cluster()
+    stage.change(2, incarnation=0, is_finished=True)
+    assert (await coordinator.arrive(0)).details() == "worker/2 was lost: it has finished"
+
+
+@staged
+async def test_task_states_follow_the_membership(stage):
+    coordinator = await stage.cluster(4)
+    stage.change(1, incarnation=0)
+    stage.change(2, incarnation=0, is_finished=True)
+    stage.change(3, incarnation=0, loss="evicted")
+    states = [pb.TaskState.State.Name(each.state) for each in (await coordinator.call(methods.STATES)).states]
+    assert states == ["CONNECTED", "UNINITIALIZED", "DISCONNECTED", "ERROR"]
+
+
+@staged
+async def test_waiters_are_bounded_for_each_token(stage, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_CALLS_PER_TOKEN", 3)
+    coordinator = await stage.cluster()
+    waiters = [asyncio.create_task(coordinator.call(methods.GET, "member-0", key="a", timeout=60)) for _ in range(4)]
+    assert code(await next(asyncio.as_completed(waiters))) == "RESOURCE_EXHAUSTED"
+    await coordinator.call(methods.INSERT, "member-1", key="a")
+    assert sorted(map(code, await asyncio.gather(*waiters))) == ["OK", "OK", "OK", "RESOURCE_EXHAUSTED"]
+    assert code(await coordinator.call(methods.LIST, "member-0")) == "OK"
