@@ -60,9 +60,9 @@ class CollectiveError(Error, ValueError):
 
 
 class CoordinationError(Error):
-    """The coordinator refused a call, or the call timed out. `code` is the name of a gRPC status code."""
+    """The coordinator refused a call, for the reason that `code` classifies."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
