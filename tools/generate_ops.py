@@ -1,5 +1,7 @@
-"""Writes the signatures of the built-in kernels, from TensorFlow's registry, and the list of ops in the docs."""
+"""Writes the signatures of TensorFlow's ops, from its registry, and the lists of the ops that have a kernel."""
 
+import collections
+import contextlib
 import importlib
 import json
 import math
@@ -8,10 +10,11 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from eagerfleet_proto.signatures import TABLE
 from eagerfleet_proto.tensors import TYPE_NUMBERS
 from eagerfleet_worker.kernels import families
 from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS
-from eagerfleet_worker.kernels.table import OTHER_OUTPUTS, SIGNATURES
+from eagerfleet_worker.kernels.table import FAMILIES
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 TYPE_NAMES = {number: name for name, number in TYPE_NUMBERS.items()}
@@ -50,13 +53,12 @@ def _default(kind: str, value: Any) -> Any:
     if kind == "list(type)":
         return [TYPE_NAMES[number] for number in value.list.type]
     if kind.startswith("list"):
-        items = [item for _, values in value.list.ListFields() for item in values]
-        return [item.decode() if isinstance(item, bytes) else item for item in items]
+        return [*value.list.i, *value.list.f, *value.list.b, *(text.decode() for text in value.list.s)]
     if kind == "shape":
         return "unknown" if value.shape.unknown_rank else [dim.size for dim in value.shape.dim]
     if kind == "float":
         return value.f if math.isfinite(value.f) else str(value.f)
-    return {"type": TYPE_NAMES.get(value.type), "string": value.s.decode(), "int": value.i, "bool": value.b}[kind]
+    return {"type": TYPE_NAMES.get(value.type), "string": value.s.decode(), "int": value.i, "bool": value.b}.get(kind)
 
 
 def _types_with_kernels(attribute: str, kernels: list[Any]) -> set[int]:
@@ -100,38 +102,29 @@ def _definitions() -> dict[str, Any]:
 def signatures() -> str:
     from tensorflow.python.framework import kernels
 
-    load_families()
-    definitions = _definitions()
-    entries = {}
-    for op, implementation in IMPLEMENTATIONS.items():
-        registered = [] if op.startswith("_") else kernels.get_registered_kernels_for_op(op).kernel
-        on_cpu = [kernel for kernel in registered if kernel.device_type == "CPU"]
-        entries[op] = {
-            "family": implementation.family,
-            "inputs": [_argument(argument) for argument in definitions[op].input_arg],
-            "outputs": [_argument(argument) for argument in definitions[op].output_arg],
-            "attrs": {attribute.name: _attribute(attribute, on_cpu) for attribute in definitions[op].attr},
-        }
-    return _one_a_line(entries)
-
-
-def other_outputs() -> str:
-    load_families()
+    on_cpu = collections.defaultdict(list)
+    for kernel in kernels.get_all_registered_kernels().kernel:
+        # A client picks the ops that start with `_` to suit its own processor, so this one's limits do not count.
+        if kernel.device_type == "CPU" and not kernel.op.startswith("_"):
+            on_cpu[kernel.op].append(kernel)
     entries = {}
     for op, definition in _definitions().items():
-        outputs = definition.output_arg
-        if op in IMPLEMENTATIONS or any(output.type and output.type not in TYPE_NAMES for output in outputs):
-            continue
-        arguments = [_argument(output) for output in outputs]
-        needed = {word for argument in arguments for word in argument.split()[1:]}
-        attrs = {attribute.name: _attribute(attribute, []) for attribute in definition.attr if attribute.name in needed}
-        for attribute in attrs.values():
-            attribute.pop("allowed", None)
-        entries[op] = {"outputs": arguments, "attrs": attrs}
+        # KeyError: the op needs a type that we lack.
+        with contextlib.suppress(KeyError):
+            entries[op] = {
+                "inputs": [_argument(argument) for argument in definition.input_arg],
+                "outputs": [_argument(argument) for argument in definition.output_arg],
+                "attrs": {attribute.name: _attribute(attribute, on_cpu[op]) for attribute in definition.attr},
+            } | ({"stateful": True} if definition.is_stateful else {})
     return _one_a_line(entries)
 
 
-GENERATED = {SIGNATURES: signatures, OTHER_OUTPUTS: other_outputs, PAGE: page}
+def family_of_each_op() -> str:
+    load_families()
+    return _one_a_line({op: implementation.family for op, implementation in IMPLEMENTATIONS.items()})
+
+
+GENERATED = {TABLE: signatures, FAMILIES: family_of_each_op, PAGE: page}
 
 if __name__ == "__main__":
     for path, generate in GENERATED.items():

@@ -6,7 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Resources:
     """The resources that one context sees. Contexts that share variables by name share one of these."""
 
     # A handle may come back from another task, or another context, as no more than a name.
-    _anonymous: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+    _anonymous: ClassVar[weakref.WeakValueDictionary[str, Any]] = weakref.WeakValueDictionary()
 
     def __init__(self) -> None:
         self.named: dict[tuple[str, str], Any] = {}

@@ -10,17 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagerfleet_proto.signatures import Output, Signature, signature_of
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensors import DType, Value
 from eagerfleet_worker.kernels.environment import Environment
 from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
-from eagerfleet_worker.kernels.signature import Output, Signature
 
 Run: TypeAlias = Callable[[Environment, Sequence[Any]], list[Value]]
 
-SIGNATURES = Path(__file__).with_name("signatures.json")
-# The outputs of TensorFlow's other ops, which a function may place on a `tensorflow` task.
-OTHER_OUTPUTS = Path(__file__).with_name("other_outputs.json")
+# The family of each built-in op, written by tools/generate_ops.py.
+FAMILIES = Path(__file__).with_name("families.json")
 
 
 class Kernel:
@@ -75,10 +74,10 @@ def _status(op: str, error: Exception) -> StatusError:
 
 
 class BuiltinKernel(Kernel):
-    def __init__(self, name: str, entry: Mapping[str, Any]) -> None:
-        importlib.import_module(f"{__package__}.families.{entry['family']}")
+    def __init__(self, name: str, family: str) -> None:
+        importlib.import_module(f"{__package__}.families.{family}")
         self.name = name
-        self.signature = Signature.parse(entry)
+        self.signature = _signature(name)
         self._implementation = IMPLEMENTATIONS[name]
         self._keywords = inspect.getfullargspec(self._implementation.function).kwonlyargs
 
@@ -134,23 +133,15 @@ def _outputs(op: str, signature: Signature, attrs: Mapping[str, Any]) -> list[Ou
         raise _status(op, error) from None
 
 
-@functools.cache
 def _signature(op: str) -> Signature:
-    entry = _entries().get(op) or _entries(OTHER_OUTPUTS).get(op)
-    if entry is None:
+    signature = signature_of(op)
+    if signature is None:
         raise unimplemented(f"the op {op}")
-    return Signature.parse(json.loads(entry))
+    return signature
 
 
 def _same(value: Any) -> Any:
     return value
-
-
-@functools.cache
-def _entries(path: Path = SIGNATURES) -> dict[str, str]:
-    """The file has one op a line, so that only those in use are parsed."""
-    lines = path.read_text().splitlines()[1:-1]
-    return {name.strip('"'): entry.rstrip(",") for name, _, entry in (line.partition(": ") for line in lines)}
 
 
 class KernelTable:
@@ -158,16 +149,17 @@ class KernelTable:
 
     def __init__(self, modules: Iterable[str] = ()) -> None:
         self._kernels: dict[str, Kernel] = {}
+        self._families: dict[str, str] = json.loads(FAMILIES.read_bytes())
         if modules:
             from eagerfleet_worker.kernels import custom  # It imports this module, and the client library.
 
             self._kernels.update(custom.load(modules))
 
     def __contains__(self, op: str) -> bool:
-        return op in self._kernels or op in _entries()
+        return op in self._kernels or op in self._families
 
     def names(self) -> list[str]:
-        return sorted({*self._kernels, *_entries()})
+        return sorted({*self._kernels, *self._families})
 
     def outputs(self, op: str, attrs: Mapping[str, Any]) -> list[Output]:
         """Knows all of TensorFlow's ops, with a kernel here or not."""
@@ -178,7 +170,7 @@ class KernelTable:
 
     def lookup(self, op: str) -> Kernel:
         if op not in self._kernels:
-            if op not in _entries():
+            if op not in self._families:
                 raise unimplemented(f"the op {op}")
-            self._kernels[op] = BuiltinKernel(op, json.loads(_entries()[op]))
+            self._kernels[op] = BuiltinKernel(op, self._families[op])
         return self._kernels[op]

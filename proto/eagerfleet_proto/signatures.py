@@ -1,7 +1,10 @@
-"""An op's inputs, outputs and attributes, and the check of a call against them."""
+"""The inputs, outputs and attributes of TensorFlow's ops, and the check of a call against them."""
 
+import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +12,9 @@ import numpy as np
 from eagerfleet_proto.attrs import Function
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensors import DType, Shape, dtype_name, dtype_named
+
+# Written by tools/generate_ops.py, with one op a line, so that only those in use are parsed.
+TABLE = Path(__file__).with_suffix(".json")
 
 _CLASSES: dict[str, Any] = {
     "string": str,
@@ -78,13 +84,15 @@ class Signature:
     inputs: Sequence[Argument]
     outputs: Sequence[Argument]
     attrs: Mapping[str, Attribute]
+    is_stateful: bool = False
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Signature":
         return cls(
-            [Argument(*argument.split()) for argument in entry.get("inputs", ())],
+            [Argument(*argument.split()) for argument in entry["inputs"]],
             [Argument(*argument.split()) for argument in entry["outputs"]],
             {name: Attribute(**attribute) for name, attribute in entry["attrs"].items()},
+            entry.get("stateful", False),
         )
 
     def is_list(self, argument: Argument) -> bool:
@@ -160,3 +168,18 @@ class Signature:
             elif own and argument.type in self.attrs:
                 implied.setdefault(argument.type, own[0])
         return implied
+
+
+@functools.cache
+def _table() -> bytes:
+    return TABLE.read_bytes()
+
+
+@functools.lru_cache(maxsize=2048)
+def signature_of(op: str) -> Signature | None:
+    """None for an op that TensorFlow lacks, or that needs a type which we lack, such as the quantized ones."""
+    start = _table().find(f'\n"{op}": '.encode()) if op.isidentifier() else -1
+    if start < 0:
+        return None
+    line = _table()[start : _table().index(b"\n", start + 1)]
+    return Signature.parse(json.loads(line.partition(b": ")[2].rstrip(b",")))
