@@ -1,7 +1,8 @@
 """TensorFlow's collective ops, between the `numpy` tasks of one job.
 
-A group is the first `group_size` tasks to run an op with its key. They meet at task 0 of their job, and keep their
-links until one of them fails; the next op then forms the group anew.
+A group is the first `group_size` tasks to run an op with the same keys. Each instance has links of its own, so that
+instances can run in any order. Members meet at task 0 of their job, and keep their links for the next run of the
+instance, unless one of them fails or needs the room.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,13 +36,22 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 300.0
 # How long one enrolment waits, and so how soon a task that waits for its group notices a cancellation.
 ENROLMENT_SECONDS = 0.25
-MAX_GROUPS = 64
+# A client may hear of a new task this much sooner than we do.
+LAG_SECONDS = 1.0
+MAX_GROUPS = 256
+MAX_IDLE_LINKS = 256
 MERGE_OPS = {"Add": "sum", "Mul": "prod", "Min": "min", "Max": "max"}
 
-# A group's key and size.
-GroupName = tuple[int, int]
-# Runs an op, given the group, the op's call, and a label that must be the same on all members.
-Body = Callable[[Collectives, "OpCall", str], Array]
+Body = Callable[[Collectives, "OpCall"], Array]
+
+
+class GroupName(NamedTuple):
+    size: int
+    key: int
+    instance: int
+
+    def __str__(self) -> str:
+        return f"instance {self.instance} of group {self.key}"
 
 
 def install(engine: Engine) -> None:
@@ -63,10 +73,11 @@ class Registrar:
         self._waiting: dict[GroupName, dict[int, tuple[Peer, Lineup]]] = {}
 
     def enrol(self, request: Enrolment) -> Lineup:
+        self._engine.wait_for_task(LAG_SECONDS)
         seat = self._engine.seat
         if seat is None or not hmac.compare_digest(request.proof, _prove(request, seat.peer_key)):
             raise StatusError(Code.UNAUTHENTICATED, "Only a member of the Cluster can enrol in a group")
-        name, lineup = (request.group_key, request.group_size), Lineup()
+        name, lineup = GroupName(request.group_size, request.group_key, request.instance_key), Lineup()
         with self._changed:
             waiting = self._waiting.setdefault(name, {})
             waiting[request.peer.index] = entry = (request.peer, lineup)
@@ -106,30 +117,30 @@ class Groups:
                 group.collectives.mesh.sever(loss)
 
     def run(self, body: Body, first_key: int, call: OpCall) -> list[Any]:
-        size, key, instance = _read_keys(call.inputs[first_key : first_key + 3])
+        name = _read_name(call.inputs[first_key : first_key + 3])
         timeout = call.attrs.get("timeout_seconds") or DEFAULT_TIMEOUT
         deadline = time.monotonic() + timeout
 
         def check() -> None:
             call.scope.check()
             if time.monotonic() > deadline:
-                message = f"Not all {size} members of group {key} came within {timeout:g} s"
+                message = f"Not all {name.size} members of {name} came within {timeout:g} s"
                 raise StatusError(Code.DEADLINE_EXCEEDED, message)
 
         try:
-            with self._turn((key, size), check) as group:
-                collectives = self._collectives_of(group, (key, size), check)
+            with self._turn(name, check) as group:
+                collectives = self._collectives_of(group, name, check)
                 collectives.mesh.patience = timeout
                 withdraw = call.scope.on_cancel(lambda error: collectives.mesh.sever(error.message))
                 try:
-                    return [body(collectives, call, f" as instance {instance}")]
+                    return [body(collectives, call)]
                 finally:
                     withdraw()
         except CollectiveError as error:
-            raise invalid(f"In group {key}: {error}") from None
+            raise invalid(f"In {name}: {error}") from None
         except MembershipChanged as change:
             check()
-            raise StatusError(Code.UNAVAILABLE, f"Group {key} failed: {change}") from None
+            raise StatusError(Code.UNAVAILABLE, f"In {name}: {change}") from None
 
     @contextmanager
     def _turn(self, name: GroupName, check: Callable[[], None]) -> Iterator[Group]:
@@ -147,16 +158,20 @@ class Groups:
             check()
 
     def _new_group(self) -> Group:
-        if len(self._groups) < MAX_GROUPS:
-            return Group()
-        for name, group in self._groups.items():
+        """Makes room first, at the cost of the idle groups that were used longest ago."""
+        links = sum(name.size - 1 for name, group in self._groups.items() if group.collectives)
+        for name, group in list(self._groups.items()):
+            if len(self._groups) < MAX_GROUPS and links <= MAX_IDLE_LINKS:
+                break
             if group.turn.acquire(blocking=False):
                 del self._groups[name]
                 if group.collectives:
-                    group.collectives.mesh.close("a member made room for another group")
+                    group.collectives.mesh.close("a member made room for another instance")
+                    links -= name.size - 1
                 group.turn.release()
-                return Group()
-        raise StatusError(Code.RESOURCE_EXHAUSTED, f"{MAX_GROUPS} groups are at work on this task, which is the limit")
+        if len(self._groups) >= MAX_GROUPS:
+            raise StatusError(Code.RESOURCE_EXHAUSTED, f"{MAX_GROUPS} collectives are under way, which is the limit")
+        return Group()
 
     def _collectives_of(self, group: Group, name: GroupName, check: Callable[[], None]) -> Collectives:
         if group.collectives and group.collectives.mesh.is_intact():
@@ -169,19 +184,14 @@ class Groups:
         return group.collectives
 
     def _form(self, name: GroupName, check: Callable[[], None]) -> tuple[Lineup, Mesh]:
-        seat, task = self._seat()
-        key, size = name
-        tasks = seat.membership.tasks(task.job)
-        if not 0 < size <= min(len(tasks), MAX_GROUP_SIZE):
-            raise invalid(f"A group has 1 to {MAX_GROUP_SIZE} of the {len(tasks)} tasks of job {task.job}, not {size}")
+        size = name.size
+        seat, task = self._await_enough_tasks(size)
         if size == 1:
             return Lineup(), Mesh(0, [str(task)], {}, DEFAULT_TIMEOUT)
         # Until the group is known, any task of the job may be a member.
-        running = [Peer(index=each.number, incarnation=seat.membership.slots[each].incarnation) for each in tasks]
-        lineup = Lineup(job=task.job, epoch=seat.membership.epoch, peers=[peer for peer in running if peer.incarnation])
-        if len(lineup.peers) < size:
-            down = ", ".join(str(Task(task.job, peer.index)) for peer in running if not peer.incarnation)
-            raise MembershipChanged(f"nothing runs as {down}")
+        slots = [seat.membership.slots[each] for each in seat.membership.tasks(task.job)]
+        running = [Peer(index=slot.index, incarnation=slot.incarnation) for slot in slots if slot.incarnation]
+        lineup = Lineup(job=task.job, epoch=seat.membership.epoch, peers=running)
 
         def check_members() -> None:
             check()
@@ -190,9 +200,9 @@ class Groups:
 
         with Linker(self._engine.config.host) as linker:
             me = Peer(index=task.number, incarnation=self._engine.config.incarnation, address=linker.address)
-            request = Enrolment(group_key=key, group_size=size, peer=me)
+            request = Enrolment(group_size=size, group_key=name.key, instance_key=name.instance, peer=me)
             request.proof = _prove(request, seat.peer_key)
-            registrar, patience = seat.membership.slots[tasks[0]].address, seat.membership.settings.failure_timeout
+            registrar, patience = slots[0].address, seat.membership.settings.failure_timeout
             while not (answer := self._engine.call(registrar, ENROL, request, patience + ENROLMENT_SECONDS)).id:
                 check_members()
             lineup = Lineup(id=answer.id, job=task.job, epoch=max(answer.epoch, lineup.epoch), peers=answer.peers)
@@ -200,6 +210,22 @@ class Groups:
             lower = {peer: lineup.peers[peer].address for peer in range(rank)}
             links = linker.link(Credentials(seat.peer_key, lineup.id), rank, size, lower, check_members)
         return lineup, Mesh(rank, [str(Task(task.job, peer.index)) for peer in lineup.peers], links, DEFAULT_TIMEOUT)
+
+    def _await_enough_tasks(self, size: int) -> tuple[Seat, Task]:
+        self._engine.wait_for_task(LAG_SECONDS)
+        deadline = time.monotonic() + LAG_SECONDS
+        while True:
+            seat, task = self._seat()
+            tasks = seat.membership.tasks(task.job)
+            down = [str(each) for each in tasks if not seat.membership.slots[each].incarnation]
+            if 0 < size <= min(len(tasks) - len(down), MAX_GROUP_SIZE):
+                return seat, task
+            if time.monotonic() > deadline:
+                break
+            time.sleep(LAG_SECONDS / 50)
+        if 0 < size <= min(len(tasks), MAX_GROUP_SIZE):
+            raise MembershipChanged(f"nothing runs as {', '.join(down)}")
+        raise invalid(f"A group has 1 to {MAX_GROUP_SIZE} of the {len(tasks)} tasks of job {task.job}, not {size}")
 
     def _seat(self) -> tuple[Seat, Task]:
         seat = self._engine.seat
@@ -210,8 +236,8 @@ class Groups:
 
 def _prove(request: Enrolment, peer_key: bytes) -> bytes:
     peer = request.peer
-    claim = f"enrol {request.group_key} {request.group_size} {peer.index} {peer.incarnation} {peer.address}"
-    return hmac.digest(peer_key, claim.encode(), "sha256")
+    claim = (request.group_size, request.group_key, request.instance_key, peer.index, peer.incarnation, peer.address)
+    return hmac.digest(peer_key, " ".join(map(str, ("enrol", *claim))).encode(), "sha256")
 
 
 def _find_loss(lineup: Lineup, membership: Membership) -> str:
@@ -224,17 +250,17 @@ def _find_loss(lineup: Lineup, membership: Membership) -> str:
     return ""
 
 
-def _read_keys(inputs: Sequence[Any]) -> list[int]:
+def _read_name(inputs: Sequence[Any]) -> GroupName:
     if len(inputs) < 3 or any(each.dtype != np.int32 or each.shape not in ((), (1,)) for each in inputs):
         raise invalid("A collective takes group_size, group_key and instance_key, each one int32")
-    return [each.item() for each in inputs]
+    return GroupName(*(each.item() for each in inputs))
 
 
-def _reduce(collectives: Collectives, call: OpCall, label: str) -> Array:
+def _reduce(collectives: Collectives, call: OpCall) -> Array:
     merge, final = call.attrs.get("merge_op"), call.attrs.get("final_op")
     if merge not in MERGE_OPS or final not in ("Id", "Div"):
         raise invalid(f"merge_op is one of {', '.join(MERGE_OPS)} and final_op Id or Div, not {merge} and {final}")
-    result = collectives.all_reduce(call.inputs[0], MERGE_OPS[merge], f"{label} with {final}")
+    result = collectives.all_reduce(call.inputs[0], MERGE_OPS[merge], f" with {final}")
     size = collectives.mesh.size
     if final == "Div" and result.dtype.kind in "iu":
         # TensorFlow rounds towards zero.
@@ -244,30 +270,30 @@ def _reduce(collectives: Collectives, call: OpCall, label: str) -> Array:
     return result
 
 
-def _gather(collectives: Collectives, call: OpCall, label: str) -> Array:
+def _gather(collectives: Collectives, call: OpCall) -> Array:
     value = call.inputs[0]
     if not value.shape:
         raise invalid("CollectiveGatherV2 joins along the first axis, which a scalar lacks")
     shape = (collectives.mesh.size * value.shape[0], *value.shape[1:])
     check_size(shape, value.dtype)
-    return collectives.all_gather(value, label).reshape(shape)
+    return collectives.all_gather(value).reshape(shape)
 
 
-def _broadcast_send(collectives: Collectives, call: OpCall, label: str) -> Array:
-    return _broadcast(collectives, call.inputs[0], label, is_sender=True)
+def _broadcast_send(collectives: Collectives, call: OpCall) -> Array:
+    return _broadcast(collectives, call.inputs[0], is_sender=True)
 
 
-def _broadcast_receive(collectives: Collectives, call: OpCall, label: str) -> Array:
+def _broadcast_receive(collectives: Collectives, call: OpCall) -> Array:
     if len(call.inputs) != 4 or call.inputs[3].dtype.kind != "i" or "T" not in call.attrs:
         raise invalid("CollectiveBcastRecvV2 needs a shape, as integers, and the attribute T")
     shape, dtype = call.inputs[3].reshape(-1).tolist(), call.attrs["T"]
     check_size(shape, dtype)
     # Only its shape and type are read, so its pages are never touched.
-    return _broadcast(collectives, np.empty(shape, dtype), label, is_sender=False)
+    return _broadcast(collectives, np.empty(shape, dtype), is_sender=False)
 
 
-def _broadcast(collectives: Collectives, value: Any, label: str, *, is_sender: bool) -> Array:
-    senders = np.flatnonzero(collectives.all_gather(is_sender, f" for a broadcast{label}"))
+def _broadcast(collectives: Collectives, value: Any, *, is_sender: bool) -> Array:
+    senders = np.flatnonzero(collectives.all_gather(is_sender, " for a broadcast"))
     if len(senders) != 1:
         raise CollectiveError(f"a broadcast has one sender, not {len(senders)}")
-    return collectives.broadcast(value, int(senders[0]), label)
+    return collectives.broadcast(value, int(senders[0]))

@@ -86,13 +86,13 @@ class Collectives:
             parts = [scratch[rank][: own.size] if rank in scratch else own for rank in range(mesh.size)]
             _reduce(op, parts, result[mine])
 
-    def broadcast(self, array: ArrayLike, root: int, label: str = "") -> Array:
+    def broadcast(self, array: ArrayLike, root: int) -> Array:
         source, mesh = _prepare(array), self.mesh
         self._check_rank(root)
         result = source.copy() if mesh.rank == root else np.empty(source.shape, source.dtype)
         view = _bytes(result)
         with mesh.operation():
-            self._announce(f"broadcast(root={root}){label}", source)
+            self._announce(f"broadcast(root={root})", source)
             if source.nbytes * (mesh.size - 1) <= INLINE_BYTES or mesh.size == 2:
                 self._spread(root, dict.fromkeys(range(mesh.size), view))
                 return result

@@ -146,16 +146,18 @@ class Lineup(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., epoch: _Optional[int] = ..., job: _Optional[str] = ..., peers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., has_finished_tasks: bool = ...) -> None: ...
 
 class Enrolment(_message.Message):
-    __slots__ = ("group_key", "group_size", "peer", "proof")
+    __slots__ = ("group_key", "group_size", "peer", "proof", "instance_key")
     GROUP_KEY_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     PEER_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_KEY_FIELD_NUMBER: _ClassVar[int]
     group_key: int
     group_size: int
     peer: Peer
     proof: bytes
-    def __init__(self, group_key: _Optional[int] = ..., group_size: _Optional[int] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., proof: _Optional[bytes] = ...) -> None: ...
+    instance_key: int
+    def __init__(self, group_key: _Optional[int] = ..., group_size: _Optional[int] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., proof: _Optional[bytes] = ..., instance_key: _Optional[int] = ...) -> None: ...
 
 class TableEntry(_message.Message):
     __slots__ = ("space", "key", "value", "ticket", "is_deleted")
