@@ -1,4 +1,4 @@
-"""Adds ops to the `numpy` engine. Name the module that defines them in the job's `kernelModules`."""
+"""Adds ops to the `numpy` engine. Name the module that defines them in the job's `kernels`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

@@ -11,7 +11,7 @@ import numpy as np
 
 from eagerfleet_proto.attrs import Function
 from eagerfleet_proto.status import Code, StatusError, invalid
-from eagerfleet_proto.tensors import DType, Shape, dtype_name, dtype_named
+from eagerfleet_proto.tensors import RESOURCE, DType, Shape, dtype_name, dtype_named
 
 # Written by tools/generate_ops.py, with one op a line, so that only those in use are parsed.
 TABLE = Path(__file__).with_suffix(".json")
@@ -140,7 +140,9 @@ class Signature:
             if name not in attrs:
                 raise invalid(f"Attribute {name!r} is missing")
             if attribute.lacking and (lacking := dtype_name(attrs[name])) in attribute.lacking:
-                raise StatusError(Code.NOT_FOUND, f"There is no kernel for {name}={lacking}")
+                # TensorFlow finds this out at another stage for an op on a variable, and reports it differently.
+                code = Code.INVALID_ARGUMENT if RESOURCE in dtypes else Code.NOT_FOUND
+                raise StatusError(code, f"There is no kernel for {name}={lacking}")
         expected = [dtype for argument in self.inputs for dtype in self.types(argument, attrs)]
         if len(expected) != len(dtypes):
             raise invalid(f"Expected {len(expected)} inputs, got {len(dtypes)}")

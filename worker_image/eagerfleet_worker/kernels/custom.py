@@ -20,7 +20,7 @@ def load(modules: Iterable[str]) -> dict[str, Kernel]:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise ImportError(f"Cannot import {module}, of the job's kernelModules: {error!r}") from error
+            raise ImportError(f"Cannot import {module}, which the job's `kernels` names: {error!r}") from error
     return {op: CustomKernel(op, function, outputs) for op, (function, outputs) in _REGISTERED.items()}
 
 

@@ -160,6 +160,8 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 @kernel("ClipByValue")
 def clip_by_value(x: Array, low: Array, high: Array) -> Any:
+    if x.dtype.kind == "c":
+        return clip_by_value(x.real, low.real, high.real) + 1j * clip_by_value(x.imag, low.imag, high.imag)
     require({low.shape, high.shape} <= {(), x.shape}, "The limits must be scalars or have the shape of the input")
     return np.maximum(np.minimum(x, high), low)
 

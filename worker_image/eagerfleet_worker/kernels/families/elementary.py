@@ -110,19 +110,19 @@ def _unary(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
 def _gradient(slope: Callable[[Array], Any]) -> Callable[[Array, Array], Any]:
     def run(y: Array, dy: Array) -> Any:
         same_shape(y, dy)
-        return dy * slope(y.conj() if y.dtype.kind == "c" else y)
+        return dy * slope(y)
 
     return run
 
 
-# Each function's derivative, in terms of its result.
+# Each function's derivative, in terms of its result. TensorFlow leaves it to the caller to conjugate the first two.
 SLOPES: dict[str, Callable[[Array], Any]] = {
     "SigmoidGrad": lambda y: y * (1 - y),
     "TanhGrad": lambda y: 1 - y * y,
-    "SqrtGrad": lambda y: 0.5 / y,
-    "RsqrtGrad": lambda y: -0.5 * y * y * y,
-    "ReciprocalGrad": lambda y: -y * y,
-    "InvGrad": lambda y: -y * y,
+    "SqrtGrad": lambda y: 0.5 / y.conj(),
+    "RsqrtGrad": lambda y: -0.5 * (y * y * y).conj(),
+    "ReciprocalGrad": lambda y: -(y * y).conj(),
+    "InvGrad": lambda y: -(y * y).conj(),
 }
 for _op, _function in UNARY.items():
     kernel(_op)(_unary(_function))

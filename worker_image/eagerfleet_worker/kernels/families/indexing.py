@@ -158,6 +158,7 @@ for _name, _combine in COMBINERS.items():
 
 @kernel("Where")
 def where(condition: Array) -> Array:
+    require(condition.ndim, "The condition must be at least a vector")
     check_size((int(np.count_nonzero(condition)), condition.ndim), np.dtype(np.int64))
     return np.argwhere(condition)
 

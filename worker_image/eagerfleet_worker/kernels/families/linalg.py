@@ -81,14 +81,14 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> Any:
     finite = np.isfinite(x).all((-2, -1), keepdims=True)
     x, spoiled = np.where(finite, x, 0), np.where(finite, 0, np.nan)
     if not compute_uv:
-        return np.linalg.svd(x, compute_uv=False) + spoiled[..., 0], (), ()
+        return np.linalg.svd(x, compute_uv=False) + spoiled[..., 0], 0, 0
     u, s, vh = np.linalg.svd(x, full_matrices)
     return s + spoiled[..., 0], u + spoiled, matrices.adjoint(vh) + spoiled
 
 
 @kernel("SelfAdjointEigV2")
 def self_adjoint_eig(x: Array, *, compute_v: bool) -> Any:
-    return np.linalg.eigh(_square(x)) if compute_v else (np.linalg.eigvalsh(_square(x)), ())
+    return np.linalg.eigh(_square(x)) if compute_v else (np.linalg.eigvalsh(_square(x)), 0)
 
 
 def _last_axes(x: Array, rank: int) -> tuple[int, ...]:

@@ -88,7 +88,7 @@ def diag(diagonal: Array) -> Array:
 @kernel("DiagPart")
 def diag_part(x: Array) -> Array:
     half = x.shape[: x.ndim // 2]
-    require(half and x.shape == half * 2, f"The shape {list(x.shape)} is not one shape twice over")
+    require(x.shape == half * 2, f"The shape {list(x.shape)} is not one shape twice over")
     return x.reshape([math.prod(half)] * 2).diagonal().reshape(half)
 
 

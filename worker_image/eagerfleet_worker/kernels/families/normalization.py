@@ -32,6 +32,8 @@ def _channels_last(x: Array, attrs: Any, *per_channel: Array) -> tuple[Layout, A
 @kernel("FusedBatchNorm", "FusedBatchNormV2", "_MklNativeFusedBatchNorm", "_MklNativeFusedBatchNormV2")
 def batch_norm(x: Array, scale: Array, offset: Array, mean: Array, variance: Array, *, attrs: Any) -> tuple[Any, ...]:
     """Returns the result, the new running statistics, and the statistics that the gradient needs."""
+    ranked(mean, "mean", 1)
+    ranked(variance, "variance", 1)
     weight = attrs["exponential_avg_factor"]
     running = (mean, variance) if not attrs["is_training"] or weight != 1 else ()
     layout, x = _channels_last(x, attrs, scale, offset, *running)

@@ -29,12 +29,13 @@ def _utf8(text: bytes) -> str:
 @kernel("AsString", widen=True)
 def as_string(x: Array, *, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> Array:
     floating = x.dtype.kind in "fc"
-    require(floating or not (scientific or shortest or precision >= 0), "Only floats have a precision or a notation")
+    require(floating or precision < 0, "Only floats have a precision")
+    require(floating or x.dtype == STRING or not (scientific or shortest), "Only floats have a notation")
     require(not (scientific and shortest), "Cannot select both scientific and shortest notation")
     require(fill in ("", " ", "+", "-", "0", "#"), f"Fill argument not supported: {fill!r}")
     check_size((x.size, max(width, precision, 0)), np.dtype(np.uint8))
     if x.dtype.kind in "bO":
-        return _each(lambda item: (item if isinstance(item, bytes) else str(item).lower().encode()).rjust(width), x)
+        return _each(lambda item: item.rjust(width) if isinstance(item, bytes) else str(item).lower().encode(), x)
     notation = "d" if not floating else "g" if shortest else "e" if scientific else "f"
     form = f"%{fill}{width if width >= 0 else ''}{f'.{precision}' if precision >= 0 else ''}{notation}".encode()
     if x.dtype.kind == "c":
@@ -53,10 +54,8 @@ def to_number(x: Array, *, out_type: DType) -> Array:
     return _each(parse, x)
 
 
-def _element_text(item: Any, *, quoted: bool) -> str:
+def _element_text(item: Any) -> str:
     if isinstance(item, bytes):
-        if not quoted:
-            return _utf8(item)
         escapes = {"\n": "\\n", "\r": "\\r", "\t": "\\t", '"': '\\"', "'": "\\'", "\\": "\\\\"}
         escaped = re.sub(r"""[\0-\x1f\x7f"'\\]""", lambda c: escapes.get(c[0], f"\\{ord(c[0]):03o}"), _utf8(item))
         return f'"{escaped}"'
@@ -72,8 +71,7 @@ def _summary(x: Array, edge: int, indent: int = 1) -> str:
     """Shows `edge` entries at both ends of each axis."""
     shown: list[Any] = [*range(len(x))] if not 0 <= edge * 2 < len(x) else [*range(edge), None, *range(-edge, 0)]
     parts = [
-        "..." if i is None else _summary(x[i], edge, indent + 1) if x.ndim > 1 else _element_text(x[i], quoted=True)
-        for i in shown
+        "..." if i is None else _summary(x[i], edge, indent + 1) if x.ndim > 1 else _element_text(x[i]) for i in shown
     ]
     return "[" + (" " if x.ndim == 1 else "\n" * (x.ndim - 1) + " " * indent).join(parts) + "]"
 
@@ -83,7 +81,7 @@ def string_format(inputs: list[Any], *, template: str, placeholder: str, summari
     def text(x: Any) -> str:
         if not isinstance(x, np.ndarray):
             return f"<{dtype_name(x.dtype)}>"
-        return _summary(widened(x), summarize) if x.ndim else _element_text(widened(x)[()], quoted=False)
+        return _summary(widened(x), summarize) if x.ndim else _element_text(widened(x)[()])
 
     first, *rest = template.split(placeholder)
     require(len(rest) == len(inputs), f"The template has {len(rest)} placeholders for {len(inputs)} inputs")

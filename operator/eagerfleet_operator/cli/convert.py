@@ -1,0 +1,36 @@
+"""The command that imports TFJobs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eagerfleet_operator.spec.documents import BadInputError, read_documents
+from eagerfleet_operator.tfjob import convert_tfjob, is_tfjob, to_yaml
+
+
+def convert(file: Annotated[Path, typer.Argument(help="- is standard input.")]) -> None:
+    """Print the Cluster for each Kubeflow TFJob in a file. Warnings go to standard error."""
+    try:
+        documents = read_documents(file)
+    except BadInputError as error:
+        raise BadInputError(*(f"{file}: {fault}" for fault in error.faults)) from None
+    clusters, faults, warnings = [], [], []
+    for number, document in enumerate(documents, 1):
+        where = f"{file}, document {number}" if len(documents) > 1 else file
+        if not is_tfjob(document):
+            warnings.append(f"{where}: left out: it is no TFJob, so apply it by itself")
+            continue
+        try:
+            conversion = convert_tfjob(document)
+        except BadInputError as error:
+            faults += [f"{where}: {fault}" for fault in error.faults]
+        else:
+            clusters.append(conversion.cluster)
+            warnings += [f"{where}: {warning}" for warning in conversion.warnings]
+    if faults or not clusters:
+        raise BadInputError(*faults or [f"{file}: no document in it has `kind: TFJob`"])
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(to_yaml(clusters), end="")

@@ -1,0 +1,113 @@
+"""Turns each replica type into a job."""
+
+import copy
+import re
+from typing import Any
+
+from eagerfleet_operator.tfjob.fields import Fields
+
+KNOWN_TYPES = ("chief", "master", "worker", "ps", "evaluator")
+_CONTAINER = "tensorflow"
+_DEFAULT_PORT = 2222
+# Under `restartPolicy: ExitCode`, only deaths by a signal are retried.
+_PERMANENT_EXIT_CODES = range(1, 128)
+
+
+def convert_replicas(spec: Fields) -> dict[str, dict[str, Any]]:
+    if "replicaSpecs" in spec and "tfReplicaSpecs" not in spec:
+        field, image = "replicaSpecs", spec.take("tfImage", str)
+        types = [(each.take("tfReplicaType", str) or "MASTER", each) for each in spec.items(field)]
+    else:
+        field, image = "tfReplicaSpecs", None
+        by_type = spec.inner(field)
+        types = [(name, by_type.inner(name, required=True)) for name in by_type.untaken()]
+    if not types:
+        spec.refuse(field, "is required, with at least one replica type")
+    jobs: dict[str, dict[str, Any]] = {}
+    for written, replica in types:
+        name = written.lower().replace("-", "_")
+        if name in jobs:
+            replica.refuse("", f"the type {name} is given twice")
+        if name not in KNOWN_TYPES:
+            replica.warn("", f"no type of TensorFlow's; it becomes the job {name!r}, which success does not wait for")
+        jobs[name] = _job(replica, image)
+    if {"chief", "master"} <= jobs.keys():
+        spec.refuse(field, "a TFJob has a Chief or a Master, not both")
+    return jobs
+
+
+def _job(replica: Fields, default_image: str | None) -> dict[str, Any]:
+    replicas = replica.count("replicas")
+    job: dict[str, Any] = {"replicas": 1 if replicas is None else replicas, "engine": "command"}
+    template = copy.deepcopy(replica.take("template", dict, required=True))
+    restarts = _restarts(replica)
+    replica.drop("tfPort", "TF_CONFIG names the port to listen on")
+    if template is not None and (container := _container(replica, template, default_image)):
+        job |= _command(replica, container)
+        _warn_of_template(replica, template["spec"], container)
+    return job | restarts | {"template": template}
+
+
+def _restarts(replica: Fields) -> dict[str, Any]:
+    policy = replica.one_of("restartPolicy", ["Never", "OnFailure", "Always", "ExitCode"])
+    if policy in (None, "Never"):
+        replica.warn(
+            "restartPolicy",
+            f"Never{'' if policy else ', the default,'} is not kept: a failed task is restarted. "
+            "To fail at once instead, set the Cluster's `backoffLimit: 0`",
+        )
+    if policy == "Always":
+        replica.warn("restartPolicy", "acts as OnFailure: a task that exits 0 has finished, and never runs again")
+    return {"finalExitCodes": list(_PERMANENT_EXIT_CODES)} if policy == "ExitCode" else {}
+
+
+def _mappings(value: Any) -> list[dict[str, Any]]:
+    """A template of another shape is refused later, by the Cluster's own validation."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _container(replica: Fields, template: dict[str, Any], default_image: str | None) -> dict[str, Any] | None:
+    pod = template.get("spec")
+    containers = _mappings(pod.get("containers")) if isinstance(pod, dict) else []
+    own = next((container for container in containers if container.get("name") == _CONTAINER), None)
+    if own is None:
+        replica.refuse("template.spec.containers", f"needs a container named {_CONTAINER}")
+    elif default_image and not own.get("image"):
+        own["image"] = default_image
+    for number, container in enumerate(containers):
+        if not container.get("image") or not isinstance(container["image"], str):
+            replica.refuse(f"template.spec.containers[{number}].image", "is required, as text")
+    return own
+
+
+def _command(replica: Fields, container: dict[str, Any]) -> dict[str, Any]:
+    """Moves the command out of the container, unless Kubernetes has a part in making it."""
+    command, args = container.get("command"), container.get("args") or []
+    if not command:
+        replica.warn(
+            "template",
+            "with no command, the image's entrypoint runs: the job can have no spares, and each restart is a new pod. "
+            "For quick restarts, give the job a `command`",
+        )
+        return {}
+    if not isinstance(command, list) or not isinstance(args, list):
+        return {}
+    # Kubernetes expands $(NAME) and reduces $$ to $, while a job's command is taken literally.
+    if not all(isinstance(word, str) and not re.search(r"\$[($]", word) for word in command + args):
+        return {}
+    del container["command"]
+    container.pop("args", None)
+    return {"command": command + args}
+
+
+def _warn_of_template(replica: Fields, pod: dict[str, Any], container: dict[str, Any]) -> None:
+    if pod.get("restartPolicy"):
+        replica.warn("template.spec.restartPolicy", "has no effect: the operator decides on restarts")
+    if any(variable.get("name") == "TF_CONFIG" for variable in _mappings(container.get("env"))):
+        replica.warn("template", "its TF_CONFIG is replaced by the Cluster's")
+    for port in _mappings(container.get("ports")):
+        number = port.get("containerPort")
+        if port.get("name") != "tfjob-port":
+            replica.warn("template", f"no Service exposes port {number}; create one if it is needed")
+        elif number != _DEFAULT_PORT:
+            replica.warn("template", f"tfjob-port {number} is not used: TF_CONFIG names the port to listen on")
