@@ -1,1 +1,6 @@
 """The operator and the command line. Internal."""
+
+import os
+
+# Before gRPC is loaded, which would otherwise log every connection that a peer closes.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

@@ -7,6 +7,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from eagerfleet_proto import rpc
+from eagerfleet_proto.stubs import control_pb2 as pb
 
 CHECK = rpc.Method("/grpc.health.v1.Health/Check", HealthCheckRequest, HealthCheckResponse)
 
@@ -16,6 +17,14 @@ class Reach(enum.Enum):
     SILENT = enum.auto()
     # The host is there and nothing listens: the process is dead.
     REFUSES = enum.auto()
+
+
+def contact_after(silence: float, timeout: float, *, has_stream: bool) -> pb.Contact:
+    if silence >= timeout:
+        return pb.CONTACT_SILENT
+    if silence >= timeout / 2:
+        return pb.CONTACT_QUIET
+    return pb.CONTACT_HEARD if has_stream else pb.CONTACT_AWAITED
 
 
 async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:

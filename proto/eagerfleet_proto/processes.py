@@ -1,20 +1,53 @@
 """Making sure that no process outlives its owner."""
 
+import asyncio
 import contextlib
 import ctypes
+import os
+import resource
 import signal
+import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import psutil
+
+KILL_SECONDS = 30.0
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 
 
-def adopt_orphans() -> None:
-    """Descendants that lose their parent become this process's children, so that they can be found and ended."""
-    _prctl(_SET_CHILD_SUBREAPER, 1)
+class Reaper:
+    """Reaps every child. Descendants that lose their parent become children too, to be found and ended."""
+
+    def __init__(self) -> None:
+        self.watched: dict[int, tuple[subprocess.Popen[bytes], asyncio.Future[int]]] = {}
+        _prctl(_SET_CHILD_SUBREAPER, 1)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
+
+    def watch(self, process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
+        """Its exit code, as a shell would give it."""
+        code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self.watched[process.pid] = (process, code)
+        return code
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if entry := self.watched.pop(reaped[0], None):
+                    process, code = entry
+                    process.returncode = status = os.waitstatus_to_exitcode(reaped[1])
+                    if not code.done():
+                        code.set_result(128 - status if status < 0 else status)
+
+    async def end(self, is_doomed: Callable[[psutil.Process], bool] = lambda _: True) -> None:
+        """Kills such descendants, and those that they start meanwhile. Returns when they are dead."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(KILL_SECONDS):
+                while _kill(filter(is_doomed, psutil.Process().children(recursive=True))):
+                    await asyncio.sleep(0.002)
+        self.reap()
 
 
 def signal_when_orphaned(number: signal.Signals) -> None:
@@ -26,7 +59,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
 
 
-def kill(processes: Iterable[psutil.Process]) -> bool:
+def _kill(processes: Iterable[psutil.Process]) -> bool:
     """Sends SIGKILL. False once none of them is left alive."""
     is_any_alive = False
     for process in processes:
@@ -45,5 +78,8 @@ def describe_exit(code: int) -> str:
     return f"exited with code {code}"
 
 
-def shell_code(returncode: int) -> int:
-    return 128 - returncode if returncode < 0 else returncode
+def raise_file_limit() -> None:
+    """A stream for each of thousands of members needs more than the usual 1,024 descriptors."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

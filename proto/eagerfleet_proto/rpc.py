@@ -1,13 +1,17 @@
 """Typed gRPC methods, addressed by path, and the options that all control channels share."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-import grpc
 from google.protobuf.message import Message
 
 from eagerfleet_proto.stubs import control_pb2 as pb
+
+if TYPE_CHECKING:
+    import grpc
 
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received", bound=Message)
@@ -42,6 +46,9 @@ class Method(Generic[Sent, Received]):
         )
 
     def served_by(self, behaviour: Callable[..., Any]) -> grpc.GenericRpcHandler:
+        # Only here: the numpy engine has a transport of its own, and starts quicker without gRPC's.
+        import grpc
+
         _, service, name = self.path.split("/")
         handler = getattr(grpc, f"{self.shape}_rpc_method_handler")(
             behaviour, request_deserializer=self.request.FromString, response_serializer=self.response.SerializeToString

@@ -86,7 +86,8 @@ class LocalCluster:
 
     def wait_for_line(self, pattern, timeout=120, count=1):
         eventually(lambda: len(self.matches(pattern)) >= count or not self._reader.is_alive(), timeout, pattern)
-        assert len(found := self.matches(pattern)) >= count, f"`run` ended without {pattern!r}"
+        found = self.matches(pattern)
+        assert len(found) >= count, f"`run` ended without {pattern!r}"
         return found[count - 1]
 
     def connect(self, **options):

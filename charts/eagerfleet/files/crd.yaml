@@ -271,6 +271,14 @@ spec:
                 - Running
                 - All
                 type: string
+              coordinator:
+                properties:
+                  template:
+                    type: object
+                    description: A pod template, for its placement, pull secrets or the first container's resources.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Kubernetes only. The coordinator's pod.
               networkPolicy:
                 properties:
                   enabled:

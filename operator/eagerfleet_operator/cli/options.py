@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from eagerfleet._endpoint import Endpoint, find_endpoint
+from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_proto.membership import Task
 
 Name = Annotated[str | None, typer.Argument(help="A Cluster on Kubernetes. Without it: that of EAGERFLEET_ADDRESS.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default that of the context.")]
@@ -25,3 +27,10 @@ def reaching(name: str | None, namespace: str | None, context: str | None) -> It
     """An `ef.Error` or a `BadInputError` that leaves a command is printed as one line, with exit code 1 or 2."""
     with closing(find_endpoint(name, namespace=namespace, kube_context=context)) as endpoint:
         yield endpoint
+
+
+def parse_task(text: str) -> Task:
+    try:
+        return Task.parse(text)
+    except ValueError as error:
+        raise BadInputError(str(error)) from None

@@ -115,7 +115,7 @@ def parse_documents(data: bytes) -> list[Any]:
         # JSON may be indented with tabs, which YAML forbids.
         loader = _Loader(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
         builder = _Builder(loader)
-        documents = [builder.build(node) for node in iter(loader.get_node, None)]
+        documents = [builder.build(node) for node in iter(lambda: loader.check_node() and loader.get_node(), False)]
     except UnicodeDecodeError as error:
         raise BadInputError(f"not UTF-8 or UTF-16 text: byte {error.start}: {error.reason}") from None
     except yaml.MarkedYAMLError as error:

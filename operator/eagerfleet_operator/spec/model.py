@@ -41,6 +41,11 @@ def seconds(duration: str) -> float:
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)(ms|s|m|h)", duration))
 
 
+def _numpy() -> Engine:
+    # A factory keeps the default out of the CRD, where it would be applied beside a command too.
+    return "numpy"
+
+
 class Model(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True)
 
@@ -58,51 +63,53 @@ class Model(BaseModel):
 
 
 class Resources(Model):
-    requests: Foreign | None = Field(None, description="What the scheduler sets aside.")
-    limits: Foreign | None = Field(None, description="What the task may use at most.")
+    requests: Foreign | None = Field(default=None, description="What the scheduler sets aside.")
+    limits: Foreign | None = Field(default=None, description="What the task may use at most.")
 
 
 class Job(Model):
-    replicas: int = Field(1, ge=0, le=MAX_TASKS, description="The number of tasks.")
-    spares: int = Field(0, ge=0, le=MAX_SPARES, description="Warm pods that wait to take a lost task's slot.")
+    replicas: int = Field(default=1, ge=0, le=MAX_TASKS, description="The number of tasks.")
+    spares: int = Field(default=0, ge=0, le=MAX_SPARES, description="Warm pods that wait to take a lost task's slot.")
     engine: Engine = Field(
-        default_factory=lambda: "numpy", description="What a task runs: `numpy`, or `command` if there is a command."
+        default_factory=_numpy, description="What a task runs: `numpy`, or `command` if there is a command."
     )
     command: list[str] | None = Field(
-        None,
+        default=None,
         min_length=1,
         max_length=1024,
         description="The program and its arguments; no shell reads them. Without one, `engine: command` runs the "
         "command of the template's container, or else the image's entrypoint.",
     )
-    env: dict[str, str] | None = Field(None, max_length=256, description="Environment variables of the engine.")
+    env: dict[str, str] | None = Field(default=None, max_length=256, description="Environment variables of the engine.")
     preload: list[Module] | None = Field(
-        None, max_length=64, description="Modules that a Python command imports once. Every start is then a fork."
+        default=None,
+        max_length=64,
+        description="Modules that a Python command imports once. Every start is then a fork.",
     )
     progress_timeout: Duration | None = Field(
-        None, description="Restarts a command that neither prints nor calls `ef.beat()` for this long."
+        default=None, description="Restarts a command that neither prints nor calls `ef.beat()` for this long."
     )
     final_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(
-        None, max_length=255, description="Exit codes of a command that fail the Cluster without a retry."
+        default=None, max_length=255, description="Exit codes of a command that fail the Cluster without a retry."
     )
     in_tf_config: bool | None = Field(
-        None, description="Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`."
+        default=None, description="Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`."
     )
     file_roots: list[Root] | None = Field(
-        None, max_length=64, description="Where a `numpy` task may read and write files. By default nowhere."
+        default=None, max_length=64, description="Where a `numpy` task may read and write files. By default nowhere."
     )
     kernels: list[Module] | None = Field(
-        None, max_length=64, description="Modules that a `numpy` task imports, to register more kernels."
+        default=None, max_length=64, description="Modules that a `numpy` task imports, to register more kernels."
     )
     image: str | None = Field(
-        None,
+        default=None,
         min_length=1,
         max_length=512,
         description="Kubernetes only. By default the template's, or else the operator's own at the Cluster's creation.",
     )
-    resources: Resources | None = Field(None, description="Kubernetes only. Those of the task's container.")
+    resources: Resources | None = Field(default=None, description="Kubernetes only. Those of the task's container.")
     template: Foreign | None = Field(
-        None,
+        default=None,
         description="Kubernetes only. A full pod template. The task runs in the container named `tensorflow`, "
         "or else in the first.",
     )
@@ -127,57 +134,70 @@ class Job(Model):
 
 
 class NetworkPolicy(Model):
-    enabled: bool = Field(True, description="Whether the Cluster gets a NetworkPolicy.")
+    enabled: bool = Field(default=True, description="Whether the Cluster gets a NetworkPolicy.")
     clients: list[Foreign] | None = Field(
-        None,
+        default=None,
         max_length=64,
         description="NetworkPolicy peers that may reach the tasks, besides the pods in this namespace that are "
         "labelled `eagerfleet.dev/client: NAME`.",
     )
 
 
+class Coordinator(Model):
+    template: Foreign | None = Field(
+        default=None, description="A pod template, for its placement, pull secrets or the first container's resources."
+    )
+
+
 class Gang(Model):
     scheduler: Literal["volcano", "scheduler-plugins"] = Field(description="Whose PodGroup to create.")
     scheduler_name: str | None = Field(
-        None, max_length=253, description="By default `volcano`, or `scheduler-plugins-scheduler`."
+        default=None, max_length=253, description="By default `volcano`, or `scheduler-plugins-scheduler`."
     )
-    queue: str | None = Field(None, max_length=253, description="The Volcano queue.")
+    queue: str | None = Field(default=None, max_length=253, description="The Volcano queue.")
 
 
 class Spec(Model):
     jobs: dict[str, Job] = Field(
         min_length=1, max_length=MAX_JOBS, description="By TensorFlow job name. `kubectl scale` acts on `worker`."
     )
-    failure_timeout: Duration = Field("10s", description="How long a task may be silent before it counts as lost.")
+    failure_timeout: Duration = Field(
+        default="10s", description="How long a task may be silent before it counts as lost."
+    )
     backoff_limit: int = Field(
-        10, ge=0, le=1000, description="Restarts that one slot gets for its own failures within ten minutes."
+        default=10, ge=0, le=1000, description="Restarts that one slot gets for its own failures within ten minutes."
     )
     restart_scope: Literal["Task", "Cluster"] = Field(
-        "Task", description="With `Cluster`, all commands restart together whenever membership changes."
+        default="Task", description="With `Cluster`, all commands restart together whenever membership changes."
     )
-    suspend: bool = Field(False, description="Frees all pods until it is false again.")
+    suspend: bool = Field(default=False, description="Frees all pods until it is false again.")
     addressing: Literal["Direct", "Stable"] | None = Field(
-        None,
+        default=None,
         description="What TF_CONFIG names. By default `Stable` where there is a command and `restartScope` is `Task`, "
         "or where a job runs its image's entrypoint.",
     )
     success_policy: Literal["Leader", "AllWorkers"] = Field(
-        "Leader", description="Who has to exit 0: the chief, or else worker 0; or the chief and all workers."
+        default="Leader", description="Who has to exit 0: the chief, or else worker 0; or the chief and all workers."
     )
-    evaluator_timeout: Duration = Field("1m", description="How long success waits for the `evaluator` job to end.")
-    start_timeout: Duration | None = Field(None, description="Fails the Cluster if a slot is vacant for this long.")
+    evaluator_timeout: Duration = Field(
+        default="1m", description="How long success waits for the `evaluator` job to end."
+    )
+    start_timeout: Duration | None = Field(
+        default=None, description="Fails the Cluster if a slot is vacant for this long."
+    )
     active_deadline: Duration | None = Field(
-        None, description="Fails the Cluster this long after it was created or resumed."
+        default=None, description="Fails the Cluster this long after it was created or resumed."
     )
     ttl_after_finished: Duration | None = Field(
-        None, description="Kubernetes only. Deletes the Cluster this long after it has succeeded or failed."
+        default=None, description="Kubernetes only. Deletes the Cluster this long after it has succeeded or failed."
     )
     clean_pod_policy: Literal["None", "Running", "All"] = Field(
-        "Running",
+        default="Running",
         description="Kubernetes only. All tasks are stopped at the end; this says whose pods, and logs, are deleted.",
     )
-    network_policy: NetworkPolicy | None = Field(None, description="Kubernetes only. Who may reach the tasks.")
-    gang: Gang | None = Field(None, description="Kubernetes only. Schedules all tasks together or not at all.")
+    coordinator: Coordinator | None = Field(default=None, description="Kubernetes only. The coordinator's pod.")
+    network_policy: NetworkPolicy | None = Field(default=None, description="Kubernetes only. Who may reach the tasks.")
+    gang: Gang | None = Field(default=None, description="Kubernetes only. Schedules all tasks together or not at all.")
 
     @property
     def task_count(self) -> int:
@@ -193,12 +213,6 @@ class Spec(Model):
     def is_listed(self, job: str) -> bool:
         wish = self.jobs[job].in_tf_config
         return job != "evaluator" if wish is None else wish
-
-    def scaled(self, job: str, replicas: int) -> dict[str, Any]:
-        """This spec as a document, with another size for one job. It has yet to be checked."""
-        document = self.to_json()
-        document["jobs"][job]["replicas"] = replicas
-        return document
 
 
 class Cluster(Model):

@@ -1,7 +1,7 @@
 """What a Cluster's `status` holds."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -16,6 +16,9 @@ def timestamp(time: float) -> str:
 class Report(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
 
 class JobStatus(Report):
     replicas: int = Field(description="The number of slots.")
@@ -24,7 +27,7 @@ class JobStatus(Report):
     updated: int = Field(description="Tasks that run the job's present template.")
     spares: int = Field(description="Spares asked for.")
     spares_ready: int = Field(description="Spares that could take a slot now.")
-    note: str | None = Field(None, description="What sets this job apart, or holds it up.")
+    note: str | None = Field(default=None, description="What sets this job apart, or holds it up.")
 
 
 class FailureStatus(Report):
@@ -32,8 +35,8 @@ class FailureStatus(Report):
     task: str = Field(description="As JOB/INDEX.")
     reason: str = Field(description="The cause, as one word.")
     message: str = Field(description="The cause, as a sentence.")
-    last_lines: str | None = Field(None, description="The end of the task's output.")
-    recovery_seconds: float | None = Field(None, description="From then until the slot ran again.")
+    last_lines: str | None = Field(default=None, description="The end of the task's output.")
+    recovery_seconds: float | None = Field(default=None, description="From then until the slot ran again.")
 
 
 class Condition(Report):
@@ -56,6 +59,6 @@ class Status(Report):
     ready: str = Field(description="Ready tasks out of all.")
     jobs: dict[str, JobStatus] = Field(description="By job name.")
     failures: list[FailureStatus] = Field(description="The latest, oldest first.")
-    selector: str | None = Field(None, description="Selects the `worker` tasks' pods, for autoscalers.")
-    observed_generation: int | None = Field(None, description="The generation that this status describes.")
-    conditions: list[Condition] | None = Field(None, description="Standard conditions.")
+    selector: str | None = Field(default=None, description="Selects the `worker` tasks' pods, for autoscalers.")
+    observed_generation: int | None = Field(default=None, description="The generation that this status describes.")
+    conditions: list[Condition] | None = Field(default=None, description="Standard conditions.")

@@ -80,6 +80,15 @@ def check_spec(document: Any) -> Spec:
     return _checked(Spec, document, ("spec",), list(_rule_faults(document)))
 
 
+def check_scale(spec: Spec, job: str, replicas: int) -> Spec:
+    """The spec with another size for one job."""
+    if job not in spec.jobs:
+        raise BadInputError(f"the Cluster has no job {job!r}{suggestion(job, spec.jobs)}")
+    document = spec.to_json()
+    document["jobs"][job]["replicas"] = replicas
+    return check_spec(document)
+
+
 def _checked(model: type[M], document: Any, prefix: tuple[str, ...], further: list[str]) -> M:
     try:
         result = model.model_validate(document)
@@ -117,6 +126,9 @@ def _rule_faults(document: Any) -> Iterator[str]:
         if any("\0" in text for text in [*(job.command or ()), *(job.env or {}).values()]):
             yield f"{path}: a command or a variable cannot hold a NUL character"
     if spec := _or_none(Spec, document | {"jobs": sound}):
+        yield from _shape_faults(
+            spec.coordinator and spec.coordinator.template, TEMPLATE_SHAPE, "spec.coordinator.template"
+        )
         yield from (f"spec.{rule.field}: {rule.message}" for rule in rules.SPEC_RULES if not rule.holds(spec))
 
 
@@ -125,7 +137,7 @@ def _shape_faults(value: Any, shape: Any, path: str, *, is_optional: bool = True
     if value is None and is_optional:
         return
     if not isinstance(value, kind):
-        expected = EXPECTED[{str: "string_type", list: "list_type", dict: "dict_type"}[kind]]
+        expected = EXPECTED["string_type" if kind is str else f"{kind.__name__}_type"]
         yield f"{path}: expected {expected}, got {_brief(value)}"
     elif isinstance(value, list):
         for number, item in enumerate(value):

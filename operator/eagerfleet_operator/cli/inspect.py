@@ -1,0 +1,132 @@
+"""Commands that look at a running Cluster."""
+
+import enum
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from google.protobuf import text_format
+from rich.console import Console
+from rich.live import Live
+
+from eagerfleet._errors import Error
+from eagerfleet_operator.cli.advice import explanation
+from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task
+from eagerfleet_operator.cli.render import status_view, timeline_view
+from eagerfleet_operator.cli.target import Target, targeting
+from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_proto import serverdef as serverdefs
+from eagerfleet_proto.membership import Task
+
+WATCH_SECONDS = 0.25
+SINGLE_HOST_CLIENT = Task("localhost", 0)
+
+
+class StatusFormat(enum.StrEnum):
+    table = enum.auto()
+    json = enum.auto()
+
+
+class ServerDefFormat(enum.StrEnum):
+    text = enum.auto()
+    binary = enum.auto()
+    tf_config = "tf-config"
+
+
+def _console() -> Console:
+    # In a pipe, nothing is folded to a width that nobody has.
+    return Console(width=None if sys.stdout.isatty() else 1000)
+
+
+def _changes(target: Target) -> Iterator[dict[str, Any]]:
+    last: dict[str, Any] = {}
+    while last.get("phase") not in ("Succeeded", "Failed"):
+        if (current := target.status()) != last:
+            yield (last := current)
+        time.sleep(WATCH_SECONDS)
+
+
+def status(
+    name: Name = None,
+    output: Annotated[StatusFormat, typer.Option("--output", "-o")] = StatusFormat.table,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show every change, until the Cluster ends.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Show the Cluster and its tasks."""
+    console = _console()
+    with targeting(name, namespace, context) as target:
+        statuses = _changes(target) if watch else [target.status()]
+        if output is StatusFormat.table and watch and console.is_terminal:
+            with Live(console=console, auto_refresh=False) as live:
+                for each in statuses:
+                    live.update(status_view(each), refresh=True)
+            return
+        for each in statuses:
+            if output is StatusFormat.json:
+                print(json.dumps(each), flush=True)
+            else:
+                console.print(status_view(each))
+
+
+def explain(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
+    """Say why the Cluster is not Ready, and what to do."""
+    with targeting(name, namespace, context) as target:
+        print("\n".join(explanation(target.status())))
+
+
+def timeline(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
+    """List the latest failures, and how long each took to repair."""
+    with targeting(name, namespace, context) as target:
+        _console().print(timeline_view(target.status()))
+
+
+def serverdef(
+    name: Name = None,
+    *,
+    task: Annotated[str, typer.Option(metavar="JOB/INDEX")],
+    output: Annotated[ServerDefFormat, typer.Option("--output", "-o")] = ServerDefFormat.text,
+    single_host: Annotated[bool, typer.Option("--single-host", help="For a client that sees this task alone.")] = False,
+    multi_client: Annotated[bool, typer.Option("--multi-client", help="Also name the leaders.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Print a task's current ServerDef."""
+    wanted = parse_task(task)
+    if single_host + multi_client + (output is ServerDefFormat.tf_config) > 1:
+        raise BadInputError("--single-host, --multi-client and -o tf-config exclude each other")
+    with targeting(name, namespace, context) as target:
+        membership = target.membership()
+    if wanted not in membership.slots:
+        raise BadInputError(f"the Cluster has no task {wanted}")
+    addresses = serverdefs.direct_addresses(membership)
+    needed = membership.slots if output is ServerDefFormat.tf_config else [wanted]
+    if missing := [each for each in needed if each not in addresses]:
+        raise Error(f"{missing[0]} has no address yet")
+    if output is ServerDefFormat.tf_config:
+        print(serverdefs.tf_config(membership, wanted, is_stable=False))
+        return
+    if single_host:
+        definition = serverdefs.single_host_server_def(addresses, wanted, SINGLE_HOST_CLIENT, "localhost:0")
+    else:
+        definition = (serverdefs.multi_client_server_def if multi_client else serverdefs.server_def)(addresses, wanted)
+    if output is ServerDefFormat.binary:
+        sys.stdout.buffer.write(definition.SerializeToString(deterministic=True))
+    else:
+        print(text_format.MessageToString(definition), end="")
+
+
+def logs(
+    name: Annotated[str, typer.Argument(help="A Cluster on Kubernetes. Locally, `run` prints the same.")],
+    task: Annotated[str | None, typer.Option(metavar="JOB/INDEX", help="Only this task's.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, across replacements.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Print the tasks' output, merged and prefixed by task."""
+    from eagerfleet_operator.cli.logs import print_logs
+
+    print_logs(name, namespace, context, parse_task(task) if task else None, follow=follow)

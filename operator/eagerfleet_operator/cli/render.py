@@ -1,0 +1,45 @@
+"""A Cluster's status, for people."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+COLOURS = {"Ready": "green", "Succeeded": "green", "Failed": "red", "Unreachable": "red", "Stopped": "dim"}
+
+
+def _state(word: str) -> Text:
+    return Text(word, COLOURS.get(word, "yellow"))
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    return table
+
+
+def status_view(status: dict[str, Any]) -> RenderableType:
+    is_local = not any(task["pod"] for task in status["tasks"])
+    places = ("pid",) if is_local else ("pod", "node")
+    table = _table("TASK", "STATE", "ADDRESS", "EPOCH", "RESTARTS", *(place.upper() for place in places))
+    for each in (*status["tasks"], *status.get("spares", ())):
+        name = f"{each['job']}/{each['index']}" if "index" in each else f"{each['job']} spare"
+        cells = (each.get(field) for field in ("address", "epoch", "restarts", *places))
+        table.add_row(Text(name), _state(each["state"]), *(Text("-" if cell is None else str(cell)) for cell in cells))
+    head = Text.assemble(
+        (status["name"], "bold"), "  ", _state(status["phase"]), f"  epoch {status['epoch']}  ", status["message"]
+    )
+    notes = [Text(f"{name}: {job['note']}") for name, job in status["jobs"].items() if job.get("note")]
+    return Group(head, table, *notes)
+
+
+def timeline_view(status: dict[str, Any]) -> RenderableType:
+    if not status["failures"]:
+        return Text("no failures")
+    table = _table("TIME", "TASK", "REASON", "BACK AFTER", "CAUSE")
+    for failure in status["failures"]:
+        back = f"{failure['recoverySeconds']:.2f} s" if "recoverySeconds" in failure else "-"
+        table.add_row(*map(Text, (failure["time"], failure["task"], failure["reason"], back, failure["message"])))
+    return table

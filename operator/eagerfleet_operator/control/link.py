@@ -1,0 +1,113 @@
+"""The operator's stream to one coordinator."""
+
+import asyncio
+import contextlib
+from collections import deque
+from typing import Any
+
+import grpc
+
+from eagerfleet_operator.planner.record import Record
+from eagerfleet_operator.planner.view import admitted, membership_of
+from eagerfleet_proto import rpc
+from eagerfleet_proto.concurrency import cancel, race, tick, woken
+from eagerfleet_proto.membership import Membership
+from eagerfleet_proto.probe import Reach, contact_after, probe
+from eagerfleet_proto.stubs import control_pb2 as pb
+
+REDIAL_SECONDS = 0.05
+MAX_QUEUED = 128
+
+
+class Link:
+    def __init__(self, member: str, address: str, token: str, record: Record, changed: asyncio.Event) -> None:
+        self.member = member
+        self.contact: pb.Contact = pb.CONTACT_AWAITED
+        self.is_refusing = False
+        self.sightings: dict[str, pb.Sighting] = {}
+        self.requests: deque[pb.Request] = deque(maxlen=MAX_QUEUED)
+        self._address = address
+        self._token = token
+        self._changed = changed
+        self._record = record
+        self._membership = membership_of(record)
+        self._answers: deque[pb.Answer] = deque(maxlen=MAX_QUEUED)
+        self._has_news = asyncio.Event()
+        self._has_stream = False
+        self._silence = 0.0
+        self._tasks = [asyncio.create_task(self._dial()), asyncio.create_task(self._keep_time())]
+
+    def push(self, record: Record) -> None:
+        """Only what has been committed."""
+        if record.epoch != self._membership.epoch:
+            self._membership = membership_of(record)
+        self._record = record
+        self._has_news.set()
+
+    def answer(self, answer: pb.Answer) -> None:
+        self._answers.append(answer)
+        self._has_news.set()
+
+    async def close(self) -> None:
+        await cancel(*self._tasks)
+
+    async def _keep_time(self) -> None:
+        while True:
+            passed = await tick(self._membership.heartbeat / 2)
+            self._silence += passed
+            self._update_contact()
+
+    def _update_contact(self) -> None:
+        contact = contact_after(self._silence, self._membership.settings.failure_timeout, has_stream=self._has_stream)
+        if contact != self.contact:
+            self.contact = contact
+            self._changed.set()
+
+    async def _dial(self) -> None:
+        while True:
+            is_refusing = await probe(self._address, self._membership.settings.failure_timeout / 2) is Reach.REFUSES
+            if is_refusing != self.is_refusing:
+                self.is_refusing = is_refusing
+                self._changed.set()
+            if is_refusing:
+                # It is dead or still starting, which the planner can tell apart. Neither is silence.
+                self._silence = 0.0
+            else:
+                await self._steer()
+            await asyncio.sleep(REDIAL_SECONDS)
+
+    async def _steer(self) -> None:
+        async with grpc.aio.insecure_channel(self._address, rpc.CHANNEL_OPTIONS) as channel:
+            call = rpc.STEER.on(channel)(metadata=rpc.bearer(self._token))
+            with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await race(self._listen(call), self._speak(call))
+        self._has_stream = False
+        self._update_contact()
+
+    async def _listen(self, call: Any) -> None:
+        async for message in call:
+            if not self._has_stream:
+                self.sightings = {}
+            self.sightings.update((sighting.member, sighting) for sighting in message.sightings)
+            self.requests.extend(message.requests)
+            self._has_stream, self._silence = True, 0.0
+            self._update_contact()
+            if message.sightings or message.requests:
+                self._changed.set()
+
+    async def _speak(self, call: Any) -> None:
+        sent, revision = Membership(), 0
+        while True:
+            record, membership = self._record, self._membership
+            if record.revision != revision:
+                members = admitted(record)
+                update = membership.changes_since(sent)
+                roster = pb.Roster(
+                    revision=record.revision, update=update, members=members, next_serial=record.next_serial
+                )
+                await call.write(pb.ToCoordinator(roster=roster))
+                sent, revision = membership, record.revision
+                self.sightings = {member: self.sightings[member] for member in members if member in self.sightings}
+            while self._answers:
+                await call.write(pb.ToCoordinator(answer=self._answers.popleft()))
+            await woken(self._has_news, None)

@@ -1,0 +1,58 @@
+"""The operator's Prometheus metrics."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from eagerfleet_operator.planner.actions import Note
+from eagerfleet_operator.spec.status import Phase, Status
+
+CLUSTER = ("namespace", "cluster")
+RECOVERY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+PHASE = Gauge("eagerfleet_cluster_phase", "1 for the Cluster's phase.", [*CLUSTER, "phase"])
+EPOCH = Gauge("eagerfleet_cluster_epoch", "The committed epoch.", CLUSTER)
+TASKS = Gauge("eagerfleet_cluster_tasks", "Tasks, wanted and ready.", [*CLUSTER, "state"])
+SPARES = Gauge("eagerfleet_cluster_spares", "Spares, wanted and ready.", [*CLUSTER, "state"])
+WARNINGS = Counter("eagerfleet_warnings", "Failures and other warnings, by reason.", [*CLUSTER, "reason"])
+RECOVERY = Histogram(
+    "eagerfleet_recovery_seconds",
+    "From a loss being known until the slot runs again.",
+    CLUSTER,
+    buckets=RECOVERY_BUCKETS,
+)
+PLAN = Histogram("eagerfleet_plan_seconds", "The time that one pass takes to observe and plan.")
+API_WRITES = Counter("eagerfleet_api_writes", "Writes to the API server.", ["method", "resource"])
+LEADER = Gauge("eagerfleet_leader", "1 while this operator holds the Lease.")
+
+
+class ClusterMetrics:
+    def __init__(self, namespace: str, name: str) -> None:
+        self._cluster = (namespace, name)
+        self._series: set[tuple[Counter | Gauge | Histogram, tuple[str, ...]]] = {(RECOVERY, self._cluster)}
+        self._recovery = RECOVERY.labels(*self._cluster)
+
+    def observe(self, status: Status, notes: Sequence[Note]) -> None:
+        jobs = status.jobs.values()
+        for phase in get_args(Phase):
+            self._set(PHASE, phase == status.phase, phase)
+        self._set(EPOCH, status.epoch)
+        self._set(TASKS, sum(job.replicas for job in jobs), "wanted")
+        self._set(TASKS, sum(job.ready for job in jobs), "ready")
+        self._set(SPARES, sum(job.spares for job in jobs), "wanted")
+        self._set(SPARES, sum(job.spares_ready for job in jobs), "ready")
+        for note in notes:
+            if note.is_warning:
+                self._series.add((WARNINGS, (*self._cluster, note.reason)))
+                WARNINGS.labels(*self._cluster, note.reason).inc()
+            if note.recovery_seconds is not None:
+                self._recovery.observe(note.recovery_seconds)
+
+    def close(self) -> None:
+        for metric, labels in self._series:
+            metric.remove(*labels)
+
+    def _set(self, gauge: Gauge, value: float, *labels: str) -> None:
+        self._series.add((gauge, (*self._cluster, *labels)))
+        gauge.labels(*self._cluster, *labels).set(value)

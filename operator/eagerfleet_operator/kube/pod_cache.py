@@ -1,0 +1,64 @@
+"""One Cluster's pods, from watches, lists and the answers to our own writes, which arrive in any order."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from eagerfleet_operator.kube.pod_reading import DELETED, read_pod
+from eagerfleet_operator.planner.observed import Pod
+from eagerfleet_operator.planner.record import Cause
+
+Object = dict[str, Any]
+
+MAX_FORGOTTEN = 8192
+
+
+def version_of(found: Object) -> int:
+    return int(found["metadata"]["resourceVersion"])
+
+
+class PodCache:
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        # Only of those that exist.
+        self.uids: dict[str, str] = {}
+        self._versions: dict[str, int] = {}
+        # So that late news of a pod that is gone does not bring it back. Oldest first.
+        self._forgotten: dict[str, None] = {}
+
+    def see(self, found: Object) -> bool:
+        """True if the planner would notice."""
+        name = found["metadata"]["name"]
+        is_gone = name in self._forgotten or (name in self.pods and name not in self.uids)
+        if is_gone or version_of(found) <= self._versions.get(name, 0):
+            return False
+        before = self.pods.get(name)
+        self.pods[name], self.uids[name], self._versions[name] = (
+            read_pod(found),
+            found["metadata"]["uid"],
+            version_of(found),
+        )
+        return self.pods[name] != before
+
+    def see_all(self, found: Iterable[Object], version: int) -> bool:
+        """A whole list, as of that version."""
+        listed = {each["metadata"]["name"]: each for each in found}
+        missing = [name for name, seen in self._versions.items() if name not in listed and seen <= version]
+        for name in missing:
+            self.bury(name)
+        return any([*map(self.see, listed.values()), *missing])
+
+    def bury(self, name: str, cause: Cause = DELETED) -> None:
+        """It stays, dead, until the planner has seen that and asks for its deletion."""
+        if name not in self._forgotten:
+            pod = self.pods.get(name, Pod())
+            self.pods[name] = replace(pod, ending=pod.ending or pod.eviction or cause, is_stopped=True)
+            self.uids.pop(name, None)
+            self._versions.pop(name, None)
+
+    def forget(self, name: str) -> None:
+        for table in (self.pods, self.uids, self._versions):
+            table.pop(name, None)
+        self._forgotten[name] = None
+        if len(self._forgotten) > MAX_FORGOTTEN:
+            del self._forgotten[next(iter(self._forgotten))]

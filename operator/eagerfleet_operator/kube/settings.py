@@ -1,0 +1,13 @@
+"""How one operator is set up."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    image: str
+    own_namespace: str
+    # Empty for all.
+    namespaces: tuple[str, ...] = ()
+    lease: str = "eagerfleet"
+    port: int = 8080

@@ -1,0 +1,43 @@
+"""The record, in a ConfigMap, by compare-and-swap."""
+
+import base64
+
+from eagerfleet_operator.kube.api import Api, ApiError
+from eagerfleet_operator.kube.belongings import Belongings
+from eagerfleet_operator.kube.fixtures import Place
+from eagerfleet_operator.planner.record import RECORD_KEY, Record, pack, record_name, unpack
+
+
+class ConflictError(Exception):
+    """The stored record is not the one that we planned from."""
+
+
+class Store:
+    def __init__(self, api: Api, belongings: Belongings, cluster: str) -> None:
+        self._api = api
+        self._belongings = belongings
+        self._place = Place("v1", "ConfigMap", "configmaps", record_name(cluster))
+        self._version: str | None = None
+
+    async def load(self) -> Record | None:
+        found = await self._belongings.read(self._place)
+        self._version = found["metadata"]["resourceVersion"] if found else None
+        return unpack(base64.b64decode(found.get("binaryData", {}).get(RECORD_KEY, ""))) if found else None
+
+    async def save(self, record: Record) -> None:
+        belongings, place = self._belongings, self._place
+        whole = belongings.whole(place, {"binaryData": {RECORD_KEY: base64.b64encode(pack(record)).decode()}})
+        try:
+            if self._version:
+                whole["metadata"]["resourceVersion"] = self._version
+                stored = await self._api.replace(belongings.path(place), whole)
+            else:
+                stored = await self._api.create(belongings.path(place, is_named=False), whole)
+        except ApiError as error:
+            if error.status == 409:
+                raise ConflictError(str(error)) from None
+            if error.status == 404:
+                # Someone deleted it. The next try puts it back.
+                self._version = None
+            raise
+        self._version = stored["metadata"]["resourceVersion"]

@@ -1,0 +1,1 @@
+"""Runs a Cluster as processes on this machine."""

@@ -1,0 +1,104 @@
+"""`eagerfleet run`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally, running
+from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_operator.spec.model import Cluster
+from eagerfleet_operator.spec.validation import load_clusters
+from eagerfleet_proto.concurrency import race
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.25
+CLIENT_EXIT_SECONDS = 5.0
+# Becomes the user's command, having asked the kernel to kill it when `run` dies.
+LAUNCHER = """
+import os, signal, sys
+from eagerfleet_proto.processes import signal_when_orphaned
+signal_when_orphaned(signal.SIGKILL)
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+try:
+    os.execvp(sys.argv[1], sys.argv[1:])
+except OSError as error:
+    print(f"cannot run {sys.argv[1]}: {error.strerror}", file=sys.stderr)
+    sys.exit(127)
+"""
+
+
+def load_cluster(file: Path) -> Cluster:
+    clusters = load_clusters(file)
+    if len(clusters) != 1:
+        raise BadInputError(f"{file}: `run` needs exactly one Cluster, and the file holds {len(clusters)}")
+    check_runs_locally(clusters[0])
+    return clusters[0]
+
+
+async def run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
+    async with running(cluster, _write) as session:
+        variables = session.scratch / "cluster.env"
+        variables.write_text("".join(f"export {name}={value}\n" for name, value in session.variables.items()))
+        log.info("to reach this Cluster from another shell: source %s", variables)
+        work = _run_client(session, command) if command else _run_to_end(session)
+        return await until_signalled(race(work, _apply_edits(session, watched)))
+
+
+async def until_signalled(work: Coroutine[Any, Any, int]) -> int:
+    """The work's exit code, or a shell's for the signal that cut it short."""
+    loop = asyncio.get_running_loop()
+    signalled: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a hang-up stays ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            loop.add_signal_handler(number, signalled.put_nowait, 128 + number)
+    return int(await race(signalled.get(), work))
+
+
+def _write(line: str) -> None:
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+async def _run_to_end(session: Session) -> int:
+    return int((await session.reach(*ENDED)).phase == "Failed")
+
+
+async def _run_client(session: Session, command: Sequence[str]) -> int:
+    if (await session.reach("Ready", *ENDED)).phase == "Failed":
+        return 1
+    process = subprocess.Popen([sys.executable, "-P", "-c", LAUNCHER, *command], env=os.environ | session.variables)
+    code = session.backend.reaper.watch(process)
+    try:
+        return await asyncio.shield(code)
+    finally:
+        if not code.done():
+            os.kill(process.pid, signal.SIGTERM)
+            await asyncio.wait([code], timeout=CLIENT_EXIT_SECONDS)
+
+
+async def _apply_edits(session: Session, file: Path | None) -> None:
+    if not file:
+        return await asyncio.Future()
+    applied: object = session.backend.spec
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        try:
+            spec = load_cluster(file).spec
+        except BadInputError as error:
+            if applied != error.faults:
+                log.warning("InvalidSpec: the Cluster stays as it was: %s", "; ".join(error.faults))
+            applied = error.faults
+            continue
+        if spec != applied:
+            applied = session.backend.spec = spec
+            session.backend.changed.set()
+            log.info("applied the edit of %s", file)

@@ -1,0 +1,52 @@
+"""What the agent does with signals."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+
+from eagerfleet_proto.concurrency import race
+from eagerfleet_worker.agent.state import State
+from eagerfleet_worker.engines.base import Engine
+
+log = logging.getLogger(__name__)
+
+# Just under Kubernetes' default grace period.
+SUCCESSOR_SECONDS = 25.0
+# Long enough for a coordinator that was evicted along with us to be replaced.
+COORDINATOR_SECONDS = 6.0
+
+
+def handle_signals(state: State, engine: Engine) -> None:
+    def pass_on(number: signal.Signals) -> None:
+        if engine.group:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(engine.group, number)
+
+    def leave(number: signal.Signals) -> None:
+        state.say(is_leaving=True)
+        pass_on(number)
+
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, leave, number)
+    for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        loop.add_signal_handler(number, pass_on, number)
+
+
+async def time_to_leave(state: State, engine: Engine) -> None:
+    """Once told to stop, a server serves on until its successor has taken over, and a program until it exits."""
+    await state.until(lambda: state.report.is_leaving)
+    if engine.group:
+        await asyncio.Future()
+    if state.task and state.report.incarnation:
+        log.info("told to stop; serving until a successor has taken over")
+        await race(asyncio.sleep(SUCCESSOR_SECONDS), _abandoned(state))
+
+
+async def _abandoned(state: State) -> None:
+    with contextlib.suppress(TimeoutError):
+        while True:
+            await state.until(lambda: not state.is_connected)
+            await asyncio.wait_for(state.until(lambda: state.is_connected), COORDINATOR_SECONDS)

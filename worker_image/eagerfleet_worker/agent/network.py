@@ -1,0 +1,34 @@
+"""The agent's dealings with other members."""
+
+import logging
+from collections.abc import Sequence
+
+import grpc
+
+from eagerfleet_proto import rpc
+from eagerfleet_proto.concurrency import race
+from eagerfleet_worker.agent.peers import Peers
+from eagerfleet_worker.agent.state import State
+from eagerfleet_worker.agent.uplink import Uplink
+from eagerfleet_worker.coordination.keeper import Keeper
+from eagerfleet_worker.health import health_handler
+
+log = logging.getLogger(__name__)
+
+
+def is_ready(state: State) -> bool:
+    """A PodDisruptionBudget counts on this: a task is not ready while a copy of its variables is missing."""
+    return state.report.settled_epoch >= state.report.epoch if state.task else state.report.is_warm
+
+
+async def take_part(state: State, coordinator: str, token: str, host: str, listen: str) -> None:
+    """Returns when this member is fenced."""
+    health = health_handler({"ready": lambda: is_ready(state), "started": lambda: state.report.incarnation})
+    handlers: Sequence[grpc.GenericRpcHandler] = [health, *Keeper(token).handlers()]
+    server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)
+    state.say(agent_address=rpc.join_address(host, server.add_insecure_port(listen)))
+    await server.start()
+    try:
+        log.info("exiting: %s", await race(Uplink(state, coordinator, token).attend(), Peers(state).watch()))
+    finally:
+        await server.stop(0)

@@ -1,0 +1,73 @@
+"""What the parts of an agent share: what it has been told, and what it says of itself."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from eagerfleet_proto.concurrency import woken
+from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.stubs.control_pb2 import AgentReport, Notice, Slot
+
+T = TypeVar("T")
+
+
+class State:
+    def __init__(self, member: str) -> None:
+        self.member = member
+        self.membership = Membership()
+        self.task: Task | None = None
+        self.peer_key = b""
+        self.is_connected = False
+        self.report = AgentReport()
+        # Rises with every change of the report.
+        self.version = 0
+        self._watchers: set[asyncio.Event] = set()
+
+    @property
+    def slot(self) -> Slot | None:
+        return self.membership.slots.get(self.task) if self.task else None
+
+    @property
+    def failure_timeout(self) -> float:
+        return self.membership.settings.failure_timeout
+
+    def receive(self, notice: Notice) -> None:
+        self.peer_key = notice.peer_key or self.peer_key
+        if notice.HasField("update"):
+            self.membership = self.membership.apply(notice.update)
+            # A member keeps its slot for life.
+            own = (Task(slot.job, slot.index) for slot in notice.update.slots if slot.member == self.member)
+            self.task = self.task or next(own, None)
+            self.say(epoch=self.membership.epoch)
+
+    def say(self, **fields: Any) -> None:
+        """Changes the report."""
+        changed = {name: value for name, value in fields.items() if getattr(self.report, name) != value}
+        if changed:
+            for name in changed:
+                self.report.ClearField(name)
+            self.report.MergeFrom(AgentReport(**changed))
+            self.version += 1
+            self.announce()
+
+    def announce(self) -> None:
+        for watcher in self._watchers:
+            watcher.set()
+
+    @contextmanager
+    def watching(self) -> Iterator[asyncio.Event]:
+        """An event that is set at every change."""
+        watcher = asyncio.Event()
+        self._watchers.add(watcher)
+        try:
+            yield watcher
+        finally:
+            self._watchers.discard(watcher)
+
+    async def until(self, condition: Callable[[], T | None], *, poll: float | None = None) -> T:
+        """Ends with the agent, if not before: each of these waits is for a decision of the operator's."""
+        with self.watching() as changed:
+            while not (value := condition()):
+                await woken(changed, poll)
+            return value

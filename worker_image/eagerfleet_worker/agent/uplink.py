@@ -1,0 +1,76 @@
+"""The agent's one stream to the coordinator."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from typing import Any
+
+import grpc
+
+from eagerfleet_proto import rpc
+from eagerfleet_proto.concurrency import race, tick, woken
+from eagerfleet_proto.membership import MissedUpdateError
+from eagerfleet_proto.stubs.control_pb2 import AgentReport
+from eagerfleet_worker.agent.state import State
+
+log = logging.getLogger(__name__)
+
+FIRST_REDIAL_SECONDS = 0.05
+MAX_REDIAL_SECONDS = 1.0
+
+
+class Uplink:
+    def __init__(self, state: State, address: str, token: str) -> None:
+        self._state = state
+        self._address = address
+        self._token = token
+        self._silence = 0.0
+
+    async def attend(self) -> str:
+        """Redials for as long as it takes. Returns the coordinator's words once this member is fenced."""
+        state, pause = self._state, FIRST_REDIAL_SECONDS
+        while True:
+            try:
+                await self._attend_once()
+            except grpc.aio.AioRpcError as error:
+                if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED):
+                    return str(error.details())
+            except MissedUpdateError as error:
+                log.warning("%s", error)
+            if state.is_connected:
+                log.info("lost the coordinator; redialling")
+                state.is_connected, pause = False, FIRST_REDIAL_SECONDS
+                state.announce()
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(1.3 * pause, state.membership.heartbeat, MAX_REDIAL_SECONDS)
+
+    async def _attend_once(self) -> None:
+        async with grpc.aio.insecure_channel(self._address, rpc.CHANNEL_OPTIONS) as channel:
+            call = rpc.ATTEND.on(channel)(metadata=rpc.bearer(self._token))
+            self._silence = 0.0
+            await race(self._listen(call), self._speak(call), self._outwait_silence())
+
+    async def _listen(self, call: Any) -> None:
+        async for notice in call:
+            self._silence = 0.0
+            if not self._state.is_connected:
+                self._state.is_connected = True
+                self._state.announce()
+            self._state.receive(notice)
+
+    async def _speak(self, call: Any) -> None:
+        state, sent = self._state, None
+        with state.watching() as changed, contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            while True:
+                report, sent = (state.report if state.version != sent else AgentReport()), state.version
+                await call.write(report)
+                await woken(changed, state.membership.heartbeat)
+        # A write does not say why the call ended. The reader will.
+        await asyncio.Future()
+
+    async def _outwait_silence(self) -> None:
+        """A coordinator on a lost node sends no reset."""
+        while self._silence < max(0.75 * self._state.failure_timeout, 1.0):
+            passed = await tick(self._state.membership.heartbeat)
+            self._silence += passed

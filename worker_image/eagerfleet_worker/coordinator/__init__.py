@@ -1,0 +1,1 @@
+"""One for each Cluster: relays membership, gathers health, and decides nothing."""

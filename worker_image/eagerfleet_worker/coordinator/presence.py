@@ -1,0 +1,79 @@
+"""Which members belong, and how long each has been unheard. No I/O, and no clock of its own."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from eagerfleet_proto import tokens
+from eagerfleet_proto.probe import contact_after
+from eagerfleet_proto.stubs import control_pb2 as pb
+
+
+@dataclass
+class _Entry:
+    report: pb.AgentReport | None = None
+    # Stands for the member's latest stream, while that is open.
+    stream: object = None
+    silence: float = 0.0
+    contact: pb.Contact = pb.CONTACT_AWAITED
+
+
+class Presence:
+    def __init__(self) -> None:
+        self.admitted: frozenset[str] = frozenset()
+        self._next_serial = 0
+        self._entries: defaultdict[str, _Entry] = defaultdict(_Entry)
+        self._changed: set[str] = set()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._changed)
+
+    def count(self, contact: pb.Contact) -> int:
+        return sum(entry.contact == contact for entry in list(self._entries.values()))
+
+    def admit(self, roster: pb.Roster) -> None:
+        members = frozenset(roster.members)
+        for member in members - self.admitted:
+            self._entries.setdefault(member, _Entry())
+            self._changed.add(member)
+        self.admitted, self._next_serial = members, roster.next_serial
+        for member in [member for member in self._entries if self.is_fenced(member)]:
+            del self._entries[member]
+            self._changed.discard(member)
+
+    def is_fenced(self, member: str) -> bool:
+        return member not in self.admitted and tokens.serial_of(member) < self._next_serial
+
+    def hear(self, member: str, report: pb.AgentReport, stream: object) -> None:
+        """A stream's first report must be a whole one, and makes it the member's latest stream."""
+        if self.is_fenced(member):
+            return
+        entry = self._entries[member]
+        if report.agent_address:
+            entry.report, entry.stream = report, stream
+            self._changed.add(member)
+        if entry.stream is stream:
+            entry.silence = 0.0
+            self._set_contact(member, pb.CONTACT_HEARD)
+
+    def hang_up(self, member: str, stream: object) -> None:
+        if (entry := self._entries.get(member)) and entry.stream is stream:
+            entry.stream = None
+            if entry.contact == pb.CONTACT_HEARD:
+                self._set_contact(member, pb.CONTACT_AWAITED)
+
+    def pass_time(self, seconds: float, timeout: float) -> None:
+        for member, entry in self._entries.items():
+            entry.silence += seconds
+            self._set_contact(member, contact_after(entry.silence, timeout, has_stream=entry.stream is not None))
+
+    def take_news(self, *, everything: bool = False) -> list[pb.Sighting]:
+        members = self.admitted if everything else self._changed & self.admitted
+        self._changed = set()
+        entries = ((member, self._entries[member]) for member in members)
+        return [pb.Sighting(member=member, contact=entry.contact, report=entry.report) for member, entry in entries]
+
+    def _set_contact(self, member: str, contact: pb.Contact) -> None:
+        if self._entries[member].contact != contact:
+            self._entries[member].contact = contact
+            self._changed.add(member)

@@ -1,0 +1,29 @@
+"""Puts the coordinator's services on one port."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import grpc
+
+from eagerfleet_proto import rpc
+from eagerfleet_worker.coordination.service import Coordination
+from eagerfleet_worker.coordinator.service import Coordinator
+from eagerfleet_worker.health import health_handler
+
+# After a change of coordinator, every agent calls in the same moment.
+BACKLOG_OPTIONS = [("grpc.server.max_pending_requests", 16384), ("grpc.server.max_pending_requests_hard_limit", 32768)]
+
+
+@asynccontextmanager
+async def serving(key: str, address: str) -> AsyncIterator[Coordinator]:
+    coordination = Coordination(key)
+    coordinator = Coordinator(key, coordination.on_membership)
+    handlers = [*coordinator.handlers(), *coordination.handlers(), health_handler({})]
+    server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS + BACKLOG_OPTIONS)
+    server.add_insecure_port(address)
+    await server.start()
+    try:
+        yield coordinator
+    finally:
+        await server.stop(0)
+        await coordination.close()

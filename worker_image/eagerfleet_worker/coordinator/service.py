@@ -1,0 +1,189 @@
+"""The Coordinator service of control.proto."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+
+from eagerfleet_proto import rpc, tokens
+from eagerfleet_proto.concurrency import race, tick, woken
+from eagerfleet_proto.membership import Membership
+from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_worker.coordinator.feed import Feed
+from eagerfleet_worker.coordinator.presence import Presence
+
+MAX_FOLLOWERS = 8192
+MAX_OPEN_REQUESTS = 64
+MAX_REPORT_BYTES = 32 << 10
+ANSWER_SECONDS = 30.0
+
+Code = grpc.StatusCode
+
+
+class Coordinator:
+    def __init__(self, key: str, on_membership: Callable[[Membership], None]) -> None:
+        self.feed = Feed()
+        self.presence = Presence()
+        self.followers = 0
+        self._key = key
+        self._on_membership = on_membership
+        self._revision = 0
+        # What wakes each member's stream, and the operator's.
+        self._attending: dict[str, asyncio.Event] = {}
+        self._operator: asyncio.Event | None = None
+        self._request_ids = itertools.count(1)
+        self._unsent: list[pb.Request] = []
+        self._answers: dict[int, asyncio.Future[pb.Answer]] = {}
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        return [
+            rpc.ATTEND.served_by(self._attend),
+            rpc.FOLLOW.served_by(self._follow),
+            rpc.STEER.served_by(self._steer),
+            rpc.ASK.served_by(self._ask),
+        ]
+
+    async def keep_time(self) -> None:
+        while True:
+            passed = await tick(self.feed.membership.heartbeat / 2)
+            self.presence.pass_time(passed, self.feed.membership.settings.failure_timeout)
+            self._tell_operator()
+
+    def _tell_operator(self) -> None:
+        if self._operator and (self.presence.has_news or self._unsent):
+            self._operator.set()
+
+    async def _caller(self, context: Any) -> str:
+        subject = tokens.verify(self._key, rpc.token_in(context.invocation_metadata()))
+        if subject is None:
+            await context.abort(Code.UNAUTHENTICATED, "the call needs a token of this Cluster")
+        await self._refuse_if_fenced(str(subject), context)
+        return str(subject)
+
+    async def _refuse_if_fenced(self, subject: str, context: Any) -> None:
+        if tokens.is_member(subject) and self.presence.is_fenced(subject):
+            await context.abort(Code.PERMISSION_DENIED, f"{subject} is no longer a member of the Cluster")
+
+    async def _attend(self, reports: AsyncIterator[pb.AgentReport], context: Any) -> None:
+        member = await self._caller(context)
+        if not tokens.is_member(member):
+            await context.abort(Code.PERMISSION_DENIED, "only a member's token may attend")
+        wake = asyncio.Event()
+        if earlier := self._attending.get(member):
+            earlier.set()
+        self._attending[member] = wake
+
+        async def listen() -> str:
+            async for report in reports:
+                if report.ByteSize() > MAX_REPORT_BYTES:
+                    return f"a report has at most {MAX_REPORT_BYTES} bytes"
+                self.presence.hear(member, report, wake)
+                self._tell_operator()
+            return ""
+
+        try:
+            excess = await race(
+                listen(), self._notify(member, context, wake, lambda: self._attending.get(member) is wake)
+            )
+        finally:
+            if self._attending.get(member) is wake:
+                del self._attending[member]
+            self.presence.hang_up(member, wake)
+            self._tell_operator()
+        await self._refuse_if_fenced(member, context)
+        if excess:
+            await context.abort(Code.RESOURCE_EXHAUSTED, excess)
+
+    async def _follow(self, _: pb.FollowRequest, context: Any) -> None:
+        subject = await self._caller(context)
+        if self.followers >= MAX_FOLLOWERS:
+            await context.abort(Code.RESOURCE_EXHAUSTED, f"a Cluster has at most {MAX_FOLLOWERS} clients at a time")
+        self.followers += 1
+        try:
+            await self._notify(subject, context, asyncio.Event(), lambda: True)
+        finally:
+            self.followers -= 1
+        await self._refuse_if_fenced(subject, context)
+
+    async def _notify(self, subject: str, context: Any, wake: asyncio.Event, is_wanted: Callable[[], bool]) -> None:
+        is_member = owes_key = tokens.is_member(subject)
+        async with aclosing(self.feed.notices(wake)) as notices:
+            async for notice in notices:
+                # Checked before each write, so that a replaced member never learns its successor's address.
+                if not is_wanted() or (is_member and self.presence.is_fenced(subject)):
+                    return
+                if owes_key and notice.HasField("update"):
+                    notice, owes_key = pb.Notice(update=notice.update, peer_key=tokens.peer_key(self._key)), False
+                await context.write(notice)
+
+    async def _steer(self, messages: AsyncIterator[pb.ToCoordinator], context: Any) -> None:
+        if await self._caller(context) != tokens.OPERATOR:
+            await context.abort(Code.PERMISSION_DENIED, "only the operator may steer")
+        self._take(await anext(messages, pb.ToCoordinator()))
+        wake = self._operator = asyncio.Event()
+
+        async def listen() -> None:
+            async for message in messages:
+                self._take(message)
+
+        async def report() -> None:
+            is_first = True
+            while self._operator is wake:
+                requests, self._unsent = self._unsent, []
+                sightings = self.presence.take_news(everything=is_first)
+                await context.write(pb.ToOperator(sightings=sightings, requests=requests))
+                is_first = False
+                await woken(wake, self.feed.membership.heartbeat)
+
+        try:
+            await race(listen(), report())
+        finally:
+            if self._operator is wake:
+                self._operator = None
+                for request_id in self._answers:
+                    self._answer(pb.Answer(id=request_id))
+
+    def _take(self, message: pb.ToCoordinator) -> None:
+        if message.HasField("answer"):
+            self._answer(message.answer)
+        roster = message.roster
+        if roster.revision <= self._revision:
+            return
+        self._revision, before = roster.revision, self.presence.admitted
+        self.presence.admit(roster)
+        for member in before - self.presence.admitted:
+            if member in self._attending:
+                self._attending[member].set()
+        membership = self.feed.membership.apply(roster.update)
+        if membership is not self.feed.membership:
+            self.feed.publish(membership)
+            self._on_membership(membership)
+        self._tell_operator()
+
+    def _answer(self, answer: pb.Answer) -> None:
+        if (future := self._answers.get(answer.id)) and not future.done():
+            future.set_result(answer)
+
+    async def _ask(self, request: pb.Request, context: Any) -> pb.Answer:
+        if tokens.is_member(await self._caller(context)) and not request.HasField("status"):
+            await context.abort(Code.PERMISSION_DENIED, "a member's token cannot scale or replace")
+        if len(self._answers) >= MAX_OPEN_REQUESTS:
+            await context.abort(Code.RESOURCE_EXHAUSTED, f"{MAX_OPEN_REQUESTS} requests are waiting already")
+        answer = pb.Answer()
+        if self._operator:
+            request.id = next(self._request_ids)
+            future = self._answers[request.id] = asyncio.get_running_loop().create_future()
+            self._unsent.append(request)
+            self._tell_operator()
+            try:
+                await asyncio.wait([future], timeout=ANSWER_SECONDS)
+            finally:
+                del self._answers[request.id]
+                self._unsent = [each for each in self._unsent if each is not request]
+            answer = future.result() if future.done() else answer
+        if not answer.json and not answer.refusal:
+            await context.abort(Code.UNAVAILABLE, "the operator is not answering")
+        return answer

@@ -1,0 +1,1 @@
+"""Starts, watches and restarts the process that does a task's work."""
