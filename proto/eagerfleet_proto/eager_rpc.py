@@ -29,12 +29,6 @@ CLOSE_CONTEXT = Method(_EAGER + "CloseContext", pb.CloseContextRequest, pb.Close
 _WORKER = "/tensorflow.WorkerService/"
 GET_STATUS = Method(_WORKER + "GetStatus", pb.GetStatusRequest, pb.GetStatusResponse)
 RECV_TENSOR = Method(_WORKER + "RecvTensor", pb.RecvTensorRequest, pb.RecvTensorResponse)
-CREATE_WORKER_SESSION = Method(
-    _WORKER + "CreateWorkerSession", pb.CreateWorkerSessionRequest, pb.CreateWorkerSessionResponse
-)
-DELETE_WORKER_SESSION = Method(
-    _WORKER + "DeleteWorkerSession", pb.DeleteWorkerSessionRequest, pb.DeleteWorkerSessionResponse
-)
 
 
 def rendezvous_key(sender: str, incarnation: int, receiver: str, tensor_name: str) -> str:

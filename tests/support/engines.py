@@ -12,6 +12,7 @@ import sys
 import threading
 
 from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.ports import Reservation
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from tests.support.waiting import eventually
 
@@ -31,8 +32,8 @@ class Engine:
         self.member = f"member-{secrets.token_hex(4)}"
         self._options = {"file_roots": [str(root) for root in file_roots], "kernel_modules": list(kernel_modules)}
         self._env = env or {}
-        self._reservation = reserve_port()
-        self.port = self._reservation.getsockname()[1]
+        self._reservation = Reservation("127.0.0.1")
+        self.port = self._reservation.port
         self.address = f"127.0.0.1:{self.port}"
         self.start()
 
@@ -80,6 +81,10 @@ class Engine:
     def metrics(self):
         self._tell(metrics=True)
         return self._metrics.get(timeout=60)
+
+    def hang_up(self):
+        """What the engine sees when its agent dies."""
+        self._link.shutdown(socket.SHUT_RDWR)
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -136,14 +137,16 @@ def _run_operation(context: Context, operation: pb.Operation, reply: pb.QueueRes
 
 
 def _prepared(context: Context, operation: pb.Operation) -> Any:
-    """Strips the operation of all that differs between two calls. A seeded random op lives on in what is kept here."""
+    """Strips the operation of all that differs between two calls."""
     operation.ClearField("op_inputs")
     operation.id = 0
     key = operation.SerializeToString(deterministic=True)
     prepared = context.prepared.pop(key, None)
     if not prepared:
         _check_device(context, operation.device)
-        prepared = Library(context).bind(operation.name, _attrs(operation), operation.device)
+        with _naming(operation):
+            values = attrs.decode_all(operation.attrs)
+        prepared = Library(context).bind(operation.name, values, operation.device)
         for stale in list(context.prepared)[: MAX_PREPARED // 2] if len(context.prepared) >= MAX_PREPARED else ():
             context.prepared.pop(stale, None)
     if len(key) <= MAX_PREPARED_BYTES:
@@ -151,9 +154,10 @@ def _prepared(context: Context, operation: pb.Operation) -> Any:
     return prepared
 
 
-def _attrs(operation: pb.Operation) -> dict[str, Any]:
+@contextmanager
+def _naming(operation: pb.Operation) -> Iterator[None]:
     try:
-        return attrs.decode_all(operation.attrs)
+        yield
     except StatusError as error:
         raise StatusError(error.code, f"{operation.name}: {error}") from None
 
@@ -183,7 +187,8 @@ def _transfer(
     context: Context, operation: pb.Operation, inputs: list[Any], reply: pb.QueueResponse, scope: Scope
 ) -> Pending:
     name, op_id = operation.name, operation.id
-    key = transfer_key(_attrs(operation))
+    with _naming(operation):
+        key = transfer_key(attrs.decode_all(operation.attrs))
     if len(inputs) != PRIMITIVES[name].inputs:
         raise invalid(f"{name} cannot take {len(inputs)} inputs")
     if _TRANSFERS[name] is Kind.SEND:

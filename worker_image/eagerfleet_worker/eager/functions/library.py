@@ -10,6 +10,7 @@ import numpy as np
 
 from eagerfleet_proto import eager_rpc, tensors
 from eagerfleet_proto.names import DeviceName
+from eagerfleet_proto.signatures import signature_of
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs.tf_eager_pb2 import RegisterFunctionOp
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef
@@ -74,18 +75,14 @@ class Library:
     def outputs(self, op: str, attrs: Mapping[str, Any]) -> Outputs:
         engine = self.context.engine
         if op == "_SwitchN":
-            return _numbered("outputs", required(attrs, "num_outs", int))
+            return _numbered("outputs", max(required(attrs, "num_outs", int), 1))
         if named := PRIMITIVES.get(op) or engine.provided.get(op):
             return [(name, 0) for name in named.outputs]
         if op in CONTROL_OPS:
-            return _numbered("output", len(required(attrs, CONTROL_OPS[op].output_types, list)), at_least=0)
+            return _numbered("output", len(required(attrs, CONTROL_OPS[op].output_types, list)))
         if function := self._function(op):
             return [(each.name, 0) for each in function.definition.signature.output_arg]
-        if op not in engine.kernels and (signature := signature_of(op)):
-            # It may be meant for a task that runs TensorFlow.
-            attrs = signature.check_attrs(attrs)
-            return [each for out in signature.outputs for each in _numbered(out.name, signature.length(out, attrs), 0)]
-        return engine.kernels.lookup(op).outputs(attrs)
+        return [(each.name, each.position) for each in engine.kernels.outputs(op, attrs)]
 
     def type_of(self, edge: Edge) -> DataType:
         node = edge.node
@@ -95,16 +92,12 @@ class Library:
             return _as_type(node.attrs[CONTROL_OPS[node.op].output_types][edge.output])
         if function := self._function(node.op):
             return function.definition.signature.output_arg[edge.output].type
-        name, index = node.outputs[edge.output]
-        signature = signature_of(node.op)
-        out = next((each for each in signature.outputs if each.name == name), None) if signature else None
-        if not signature or not out:
-            # An op of the user's own. By custom, one of these is the type of its result.
-            return _as_type(node.attrs.get("T", node.attrs.get("dtype")))
-        attrs = signature.check_attrs(node.attrs)
-        if (attribute := signature.attrs.get(out.type)) and out.type not in attrs:
-            attrs[out.type] = None if attribute.default is None else attribute.default_value()
-        return _as_type(signature.types(out, attrs)[index])
+        dtype = None
+        if node.op not in self.context.engine.provided and node.op not in PRIMITIVES:
+            dtype = self.context.engine.kernels.outputs(node.op, node.attrs)[edge.output].dtype
+        # For an op without a signature, these are the customary names of its result's type.
+        customary = (node.attrs[name] for name in ("tensor_type", "T", "dtype") if name in node.attrs)
+        return _as_type(next(customary, None) if dtype is None else dtype)
 
     def bind(self, op: str, attrs: Mapping[str, Any], device: str) -> tuple[Kind, Any]:
         """What runs the op. If it calls functions, their nodes go to `device` unless they name another."""
@@ -213,19 +206,12 @@ def _locate(context: Context, argument: Argument) -> Location:
     return _PACKED if isinstance(argument, Packed) else _AT_HAND
 
 
-def signature_of(op: str) -> Any:  # TEMP
-    from eagerfleet_worker.kernels import KernelTable
-
-    return KernelTable().lookup(op).signature if op in KernelTable() else None  # type: ignore
-
-
 def _is_stateful(op: str) -> bool:
-    return True
+    signature = signature_of(op)
+    return not signature or signature.is_stateful
 
 
-def _numbered(name: str, count: int, at_least: int = 1) -> Outputs:
-    if count < at_least:
-        raise invalid(f"An op cannot have {count} outputs")
+def _numbered(name: str, count: int) -> Outputs:
     if count > limits.OUTPUTS_PER_NODE:
         raise limits.exceeded(limits.OUTPUTS_PER_NODE, "outputs of one node")
     return [(name, index) for index in range(count)]
