@@ -17,7 +17,11 @@ class Target:
     """Reached through its coordinator alone."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+        self._endpoint = endpoint
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self._endpoint
 
     def status(self) -> dict[str, Any]:
         return dict(ask(self.endpoint, Request(status={}), TIMEOUT_SECONDS))

@@ -15,7 +15,7 @@ from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.planner.observed import Observed
 from eagerfleet_operator.planner.record import Record
-from eagerfleet_operator.planner.summary import details, summarise
+from eagerfleet_operator.planner.summary import concerns, details, summarise
 from eagerfleet_operator.planner.view import admitted
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import seconds
@@ -48,7 +48,9 @@ class Loop:
         # They are answered by the first pass that knows of them.
         self._unanswered: list[pb.Request] = []
         self._status: Status | None = None
-        self._quiet_until = time.monotonic() + FIRST_CONTACT_SECONDS * bool(record.coordinator)
+        self._concerns: dict[tuple[str, str], str] = {}
+        self._was_running = bool(record.coordinator)
+        self._quiet_until = time.monotonic() + FIRST_CONTACT_SECONDS * self._was_running
 
     async def run(self) -> None:
         try:
@@ -84,9 +86,9 @@ class Loop:
             # What was decided may well call for more.
             self._backend.changed.set()
         self._unwanted &= {slot.member for slot in self._record.slots if not slot.is_replacement_asked}
+        self._errands.want(decided.actions, decided.record)
         # The push goes out first, and in a large Cluster reports gather for the next pass.
         await asyncio.sleep(min(2 * thought, 0.25))
-        self._errands.want(decided.actions, decided.record)
         self._report(now, replace(observed, record=decided.record), decided.notes)
         pause = IDLE_SECONDS if decided.wake_at is None else min(decided.wake_at - time.time(), IDLE_SECONDS)
         return min(pause, FIRST_CONTACT_SECONDS) if self._status is None else pause
@@ -124,18 +126,22 @@ class Loop:
         )
 
     def _report(self, now: float, observed: Observed, notes: tuple[Note, ...]) -> None:
-        for note in notes:
-            log.log(
-                logging.WARNING if note.is_warning else logging.INFO, "%s%s: %s", self._label, note.reason, note.message
-            )
         is_early = observed.coordinator != pb.CONTACT_HEARD and time.monotonic() < self._quiet_until
         if self._status is None and is_early and not notes:
             return
         status = summarise(now, observed)
+        present = concerns(observed, status)
+        # What a restarted operator finds is no news.
+        known = present if self._status is None and self._was_running else self._concerns
+        notes += tuple(Note(key[1], text, key[1] != "Ready") for key, text in present.items() if key not in known)
+        for note in notes:
+            log.log(
+                logging.WARNING if note.is_warning else logging.INFO, "%s%s: %s", self._label, note.reason, note.message
+            )
         if status != self._status or notes:
             self._metrics.observe(status, notes)
-            self._backend.publish(observed.record, status, notes)
-            self._status = status
+        self._status, self._concerns = status, present
+        self._backend.publish(observed.record, status, notes)
         while self._link and self._unanswered:
             request = self._unanswered.pop()
             whole = self._backend.describe(status) | details(observed) if request.HasField("status") else {}

@@ -1,4 +1,4 @@
-"""All Clusters of one operator: hands each its news, and lists everything now and then, in case a watch has missed some."""
+"""All Clusters of one operator: hands each its news, and lists them now and then, in case a watch missed some."""
 
 import asyncio
 import logging

@@ -93,8 +93,8 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def _set_env(container: Object, variables: dict[str, str | Object]) -> None:
-    """First, so that the template's own entries can refer to them."""
+def _set_env(container: Object, variables: Object) -> None:
+    """Each is text, or a source. They come first, so that the template's own entries can refer to them."""
     ours = [
         {"name": name, "value": _literal(value)} if isinstance(value, str) else {"name": name, "valueFrom": value}
         for name, value in variables.items()
@@ -102,7 +102,7 @@ def _set_env(container: Object, variables: dict[str, str | Object]) -> None:
     container["env"] = ours + [each for each in container.get("env", []) if each.get("name") not in variables]
 
 
-def _common_env() -> dict[str, str | Object]:
+def _common_env() -> Object:
     return {"EAGERFLEET_HOST": {"fieldRef": {"fieldPath": "status.podIP"}}} | (
         {logs.VARIABLE: "json"} if logs.is_json() else {}
     )

@@ -39,7 +39,7 @@ class PodKeeper:
         )
 
     async def create(self, record: Record, member: Member, index: int | None, key: str) -> None:
-        """The token's Secret comes first, so that the kubelet finds it. It is then given to the pod, and goes with it."""
+        """The token's Secret comes first, so that the kubelet finds it. The pod then inherits it."""
         place = secret_place(member.name)
         try:
             held = None

@@ -1,4 +1,4 @@
-"""The kopf wiring. Event handlers only: any other kind adds finalizers, which would block deletion while we are down."""
+"""The kopf wiring. Event handlers only: any other kind adds finalizers, which block deletion while we are down."""
 
 from typing import Any
 

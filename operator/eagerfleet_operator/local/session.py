@@ -1,7 +1,6 @@
 """A local Cluster from its start to the death of its last process."""
 
 import asyncio
-import logging
 import secrets
 import tempfile
 import uuid
@@ -20,11 +19,7 @@ from eagerfleet_proto import tokens
 from eagerfleet_proto.concurrency import cancel
 from eagerfleet_proto.processes import raise_file_limit
 
-log = logging.getLogger(__name__)
-
 ENDED: tuple[Phase, ...] = ("Succeeded", "Failed")
-# Phases are logged as they change, but for what passes in a moment.
-PASSING = ("Starting", "Updating", "Restoring", "Leaving", "OutOfTouch", "CoordinatorUnavailable", *ENDED)
 
 
 def check_runs_locally(cluster: Cluster) -> None:
@@ -56,9 +51,6 @@ class Session:
         return self.status
 
     def _on_status(self, status: Status) -> None:
-        is_news = not self.status or (status.phase, status.reason) != (self.status.phase, self.status.reason)
-        if is_news and status.reason not in PASSING and status.phase not in ENDED:
-            log.info("%s: %s", status.phase if status.reason == status.phase else status.reason, status.message)
         self.status = status
         self._changed.set()
         self._changed = asyncio.Event()

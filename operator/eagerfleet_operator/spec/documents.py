@@ -115,7 +115,9 @@ def parse_documents(data: bytes) -> list[Any]:
         # JSON may be indented with tabs, which YAML forbids.
         loader = _Loader(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
         builder = _Builder(loader)
-        documents = [builder.build(node) for node in iter(lambda: loader.check_node() and loader.get_node(), False)]
+        documents = []
+        while loader.check_node() and (node := loader.get_node()):
+            documents.append(builder.build(node))
     except UnicodeDecodeError as error:
         raise BadInputError(f"not UTF-8 or UTF-16 text: byte {error.start}: {error.reason}") from None
     except yaml.MarkedYAMLError as error:

@@ -1,0 +1,40 @@
+{{- $name := include "eagerfleet.name" . }}
+{{- $qualified := printf "%s-%s" $name .Release.Namespace }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "eagerfleet.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "eagerfleet.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "eagerfleet.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: {{- include "eagerfleet.subjects" . | nindent 2 }}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+{{- $kind := $namespace | empty | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $qualified }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+rules: {{- include "eagerfleet.rules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $qualified }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $qualified }}}
+subjects: {{- include "eagerfleet.subjects" $ | nindent 2 }}
+{{- end }}

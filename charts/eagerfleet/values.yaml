@@ -1,0 +1,34 @@
+image:
+  repository: eagerfleet
+  tag: latest
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by.
+replicas: 2
+
+# The namespaces whose Clusters are run, and in which the operator has rights. Empty for all.
+watchNamespaces: []
+
+# text or json, for the operator and the pods that it creates.
+logFormat: text
+
+crd:
+  # Turn it off for every release but one, where there are several.
+  install: true
+
+resources:
+  requests: {cpu: 50m, memory: 192Mi}
+  limits: {memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Added to all three, for whatever selects them.
+  labels: {}
