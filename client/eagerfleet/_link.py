@@ -55,6 +55,8 @@ class Terms:
     context_id: int = field(default_factory=lambda: secrets.randbits(63) + 1)
     # No id is used twice, so a handle can never come to mean another value.
     op_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    # Counts the views of all links. A task refuses to make a context anew at a view that it has passed.
+    views: Iterator[int] = field(default_factory=itertools.count)
 
 
 class Link:
@@ -88,10 +90,12 @@ class Link:
             self._addresses = {**addresses, self.task: self.slot.address}
             for device in status.device_attributes:
                 device.name = str(parse_device(device.name)._replace(job=self.task.job, task=self.task.number))
+            self._view = next(self.terms.views)
             request = pb.CreateContextRequest(
                 server_def=self._server_def(self._addresses),
                 cluster_device_attributes=status.device_attributes,
                 context_id=self.terms.context_id,
+                context_view_id=self._view,
                 keep_alive_secs=self.terms.keep_alive,
                 lazy_copy_remote_function_inputs=True,
                 clear_existing_contexts=clears_others,
@@ -111,6 +115,7 @@ class Link:
                 addresses[peer.task], known[peer.task] = peer.slot.address, list(peer.devices.values())
             if (addresses, known) == (self._addresses, self._peers):
                 return
+            next(self.terms.views)
             request = pb.UpdateContextRequest(
                 server_def=self._server_def(addresses),
                 cluster_device_attributes=itertools.chain(self.devices.values(), *known.values()),

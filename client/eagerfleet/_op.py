@@ -137,7 +137,7 @@ def _inputs(dispatcher: Dispatcher, signature: Signature, values: Sequence[Any],
     for argument, value in flat:
         if not isinstance(value, Operand):
             dtype = types.get(argument.type) if argument.type in signature.attrs else as_dtype(argument.type)
-            value = dispatcher.tensor(value, dtype or _type_of_nothing(signature, argument, value))
+            value = dispatcher.tensor(value, _type_of_nothing(signature, argument, value) if dtype is None else dtype)
             types.setdefault(argument.type, value.dtype)
         elif argument.type == "resource" and value.dtype != RESOURCE:
             value = getattr(value, "handle", value)
@@ -147,5 +147,8 @@ def _inputs(dispatcher: Dispatcher, signature: Signature, values: Sequence[Any],
 
 def _type_of_nothing(signature: Signature, argument: Argument, value: Any) -> DType | None:
     """An empty list has no type of its own, and is most often a shape or a list of axes."""
-    default = signature.attrs[argument.type].default
-    return as_dtype(default) if default and isinstance(value, list | tuple) and not value else None
+    if not isinstance(value, list | tuple) or value:
+        return None
+    attribute = signature.attrs[argument.type]
+    allowed = attribute.allowed or ["float32"]
+    return as_dtype(attribute.default or ("float32" if "float32" in allowed else allowed[0]))

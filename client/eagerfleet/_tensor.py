@@ -219,8 +219,9 @@ class Tensor(Operand):
         return self
 
     def numpy(self) -> Array:
+        value = self.content if isinstance(self.content, np.ndarray) else self.content.fetch()
         self.dispatcher.lanes.raise_unread_error()
-        return np.array(self.content if isinstance(self.content, np.ndarray) else self.content.fetch())
+        return np.array(value)
 
     def __dlpack__(self, **options: Any) -> Any:
         return (self.content if isinstance(self.content, np.ndarray) else self.numpy()).__dlpack__(**options)

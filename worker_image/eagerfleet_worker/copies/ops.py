@@ -127,7 +127,7 @@ class Ops:
     def _refer_to_leader(self, key: Key, own: Version | None, view: View) -> int:
         """Returns only if no copy is left, with the last version that any task remembers."""
         latest = own.copy if own else Copy()
-        if view.leader(latest) is None:
+        if self._holder.me not in latest.holders:
             answers = self._holder.peers.search(view, *key)
             if any(answer.is_claimed for answer in answers):
                 raise NotYetError("another task is creating the variable")
