@@ -1,0 +1,67 @@
+"""The moments in an elastic run that random kills seldom hit."""
+
+import pytest
+
+import eagerfleet as ef
+from tests.coordination.puppets import puppets
+
+COUNT = "lambda step, state: {'n': state['n'] + group.all_reduce(1)}"
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with puppets(tmp_path_factory.mktemp("elastic"), 2) as troupe:
+        troupe.each(range(2), "(group := ef.join()).check()")
+        yield troupe
+
+
+def start(troupe):
+    """Each proposes another state."""
+    troupe.each(range(2), "(elastic := ef.Elastic(group, {'n': 100 * group.rank})).step")
+
+
+def run(until, step=COUNT):
+    return f"list(elastic.run({step}, {until})), int(elastic.state['n'])"
+
+
+def test_members_start_from_the_furthest_proposal(shared):
+    start(shared)
+    assert shared.each(range(2), run(2)) == [([1, 2], 4)] * 2
+    shared.each(range(2), "(elastic := ef.Elastic(group, {'n': 100 * group.rank}, step=5 * group.rank)).step")
+    assert shared.each(range(2), run(6)) == [([6], 102)] * 2
+
+
+def test_a_step_that_one_survivor_finished_counts_for_all_and_is_not_taken_again(shared):
+    start(shared)
+    shared[0].start(run(2, "lambda step, state: {'n': state['n'] + (step + 1) * 10 + 0 * group.all_reduce(0)}"))
+    # Rank 1 is cut off between the collective and its result. Only its peer can have told it the right one.
+    cut_off = "(group.all_reduce(0), step == 0 and (group.abort(), group.check()), {'n': state['n'] + 20})[-1]"
+    assert shared[1](run(2, f"lambda step, state: {cut_off}")) == shared[0].result() == ([1, 2], 30)
+
+
+def test_a_newcomer_catches_up_with_peers_in_a_later_run(shared):
+    start(shared)
+    shared.each(range(2), run(2))
+    shared[0].kill()
+    shared[1].start(run(4))
+    shared.meet(0)
+    shared[0]("(group := ef.join()).check(), (elastic := ef.Elastic(group, {'n': 0})).step")
+    assert shared[0](run(2)) == ([], 4)
+    assert shared[0](run(4)) == shared[1].result() == ([3, 4], 8)
+
+
+def test_a_state_is_read_only_and_keeps_its_layout(shared):
+    start(shared)
+    for error in shared.each(range(2), run(1, "lambda step, state: state['n'].fill(0)")):
+        assert "read-only" in str(error)
+    for error in shared.each(range(2), run(1, "lambda step, state: {'n': 0.5}")):
+        assert isinstance(error, ef.CollectiveError)
+    for error in shared.each(range(2), f"list(ef.Elastic(group, {{str(group.rank): 0}}).run({COUNT}, 1))"):
+        assert "differ" in str(error)
+
+
+def test_a_newcomer_does_not_start_over_when_its_peers_have_finished(tmp_path):
+    with puppets(tmp_path, 2) as troupe:
+        troupe[0].start("os._exit(0)")
+        assert troupe[1]("(group := ef.join()).size, (elastic := ef.Elastic(group, {'n': 0})).step") == (1, 0)
+        assert troupe[1](run(3)) == ([], 0)
