@@ -20,4 +20,4 @@ if __name__ == "__main__":
         try:
             strings.send(eval(source, names))
         except Exception as error:
-            strings.send(error if isinstance(error, ef.Error) else RuntimeError(repr(error)))
+            strings.send(error if isinstance(error, ef.Error) else RuntimeError(f"{type(error).__name__}: {error}"))

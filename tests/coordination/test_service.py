@@ -22,6 +22,20 @@ from tests.coordination.memberships import changed, workers
 KEY = "the Cluster's key"
 
 
+def stock_method(name, request, response=tf_pb.Empty):
+    return rpc.Method(methods.TENSORFLOW_SERVICE + name, request, response)
+
+
+REGISTER = stock_method("RegisterTask", tf_pb.RegisterTaskRequest, tf_pb.LeaderResponse)
+MEET = stock_method("WaitForAllTasks", tf_pb.WaitForAllTasksRequest, tf_pb.LeaderResponse)
+HEARTBEAT = stock_method("Heartbeat", tf_pb.HeartbeatRequest, tf_pb.LeaderResponse)
+POLL = stock_method("PollForError", tf_pb.TaskRequest)
+SHUT_DOWN = stock_method("ShutdownTask", tf_pb.TaskRequest)
+REPORT = stock_method("ReportErrorToService", tf_pb.ReportErrorRequest)
+STOCK_BARRIER = stock_method("Barrier", tf_pb.BarrierRequest, tf_pb.BarrierResponse)
+CANCEL = stock_method("CancelBarrier", tf_pb.CancelBarrierRequest)
+
+
 class Switch(grpc.aio.ServerInterceptor):
     """Counts a server's calls, and holds them while it is off."""
 
@@ -61,6 +75,15 @@ class Server:
     def arrive(self, index, **fields):
         fields = {"name": "b", "timeout": 60} | fields
         return asyncio.create_task(self.call(methods.BARRIER, f"member-{index}", **fields))
+
+    def stock(self, method, index, **fields):
+        source = "error_origin" if method is REPORT else "source_task"
+        fields[source] = tf_pb.Task(job_name="worker", task_id=index)
+        return asyncio.create_task(self.call(method, f"member-{index}", **fields))
+
+    async def connect(self, index):
+        await self.stock(REGISTER, index)
+        return await self.stock(MEET, index, device_info=tf_pb.DeviceInfo(device=[b"%d" % index]))
 
     async def has_arrivals(self, count):
         await until(lambda: (found := self.service._hub.barriers.open.get("b")) and len(found.arrived) == count)
@@ -122,9 +145,8 @@ def code(answer):
 async def test_every_call_needs_this_clusters_token(stage):
     coordinator = await stage.cluster()
     ours = [method for method in vars(methods).values() if "Coordination/" in getattr(method, "path", "")]
-    heartbeat = rpc.Method(methods.TENSORFLOW_SERVICE + "Heartbeat", tf_pb.HeartbeatRequest, tf_pb.LeaderResponse)
     assert methods.JOIN in ours
-    for method in [*ours, heartbeat]:
+    for method in [*ours, HEARTBEAT]:
         assert code(await coordinator.call(method, None)) == "UNAUTHENTICATED"
         assert code(await coordinator.call(method, signed_with="another Cluster's key")) == "UNAUTHENTICATED"
         assert code(await coordinator.call(method, "spare-7")) == "PERMISSION_DENIED"
@@ -268,3 +290,44 @@ async def test_waiters_are_bounded_for_each_token(stage, monkeypatch):
     await coordinator.call(methods.INSERT, "member-1", key="a")
     assert sorted(map(code, await asyncio.gather(*waiters))) == ["OK", "OK", "OK", "RESOURCE_EXHAUSTED"]
     assert code(await coordinator.call(methods.LIST, "member-0")) == "OK"
+
+
+@staged
+async def test_a_stock_task_hears_of_a_lost_peer_even_from_the_next_coordinator(stage):
+    coordinator = await stage.cluster()
+    met = await asyncio.gather(*map(coordinator.connect, range(3)))
+    assert met[0].device_info.device == [b"0", b"1", b"2"]
+    coordinator = await stage.successor()
+    assert (await coordinator.stock(HEARTBEAT, 0)).leader_incarnation == met[0].leader_incarnation
+
+    await coordinator.stock(SHUT_DOWN, 1)
+    stage.change(1, incarnation=0)
+    assert code(await coordinator.stock(HEARTBEAT, 0)) == "OK"
+    polling = coordinator.stock(POLL, 0)
+    stage.change(2, incarnation=0, loss="evicted")
+    for failure in (await polling, await coordinator.stock(HEARTBEAT, 0)):
+        assert (code(failure), failure.details()) == ("UNAVAILABLE", "/job:worker/replica:0/task:2 was lost: evicted")
+
+
+@staged
+async def test_stock_tasks_that_restart_one_after_the_other_meet_again(stage):
+    coordinator = await stage.cluster(2)
+    await asyncio.gather(*map(coordinator.connect, range(2)))
+    stage.change(0, incarnation=98)
+    first = asyncio.create_task(coordinator.connect(0))
+    await until(lambda: coordinator.service._hub.barriers.open)
+    stage.change(1, incarnation=99)
+    assert [code(await coordinator.connect(1)), code(await first)] == ["OK", "OK"]
+    assert [code(await coordinator.stock(HEARTBEAT, index)) for index in range(2)] == ["OK", "OK"]
+
+
+@staged
+async def test_a_stock_task_cancels_a_barrier_and_reports_an_error(stage):
+    coordinator = await stage.cluster(2)
+    await asyncio.gather(*map(coordinator.connect, range(2)))
+    waiting = coordinator.stock(STOCK_BARRIER, 0, barrier_id="b", barrier_timeout_in_ms=60_000)
+    await coordinator.has_arrivals(1)
+    await coordinator.stock(CANCEL, 1, barrier_id="b")
+    assert code(await waiting) == "CANCELLED"
+    await coordinator.stock(REPORT, 1, error_code=15, error_message="bad batch")
+    assert (await coordinator.stock(HEARTBEAT, 0)).details() == "worker/1 reported DATA_LOSS: bad batch"

@@ -1,0 +1,57 @@
+"""The process behind a LeaderRelay. It prints its address, and serves until its standard input closes."""
+
+import math
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+
+from eagerfleet._coordination.line import Line, Verdict
+from eagerfleet._endpoint import find_endpoint
+from eagerfleet_proto import rpc
+from eagerfleet_proto.coordination_rpc import TENSORFLOW_SERVICE
+
+MAX_CALLS = 64
+
+
+class Forwarder(grpc.GenericRpcHandler):
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        path = handler_call_details.method
+
+        def forward(request: bytes, context: grpc.ServicerContext) -> bytes:
+            def seconds_left() -> float:
+                return (context.time_remaining() or math.inf) if context.is_active() else 0
+
+            try:
+                return self._line.call(path, lambda: request, seconds_left)
+            except Verdict as verdict:
+                context.abort(grpc.StatusCode[verdict.code.name], verdict.message)
+            except TimeoutError as trouble:
+                context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, f"the coordinator did not answer: {trouble}")
+
+        return grpc.unary_unary_rpc_method_handler(forward) if path.startswith(TENSORFLOW_SERVICE) else None
+
+
+def main(jobs: list[str]) -> None:
+    # These go to the task's whole process group, and a task that shuts down in order still needs its leader.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    line = Line(find_endpoint(), tuple(jobs))
+    server = grpc.server(
+        ThreadPoolExecutor(MAX_CALLS), [Forwarder(line)], options=rpc.SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS
+    )
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    print(f"127.0.0.1:{port}", flush=True)
+    sys.stdin.read()
+    line.close()
+    server.stop(None).wait()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
