@@ -114,7 +114,8 @@ def dtype_named(name: str) -> DType:
     if name == "bfloat16":
         import ml_dtypes  # Most tasks never see this type, and start sooner without it.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return _OBJECT_TYPES[name] if name in _OBJECT_TYPES else np.dtype(name)
 
 

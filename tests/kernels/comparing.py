@@ -11,15 +11,15 @@ from eagerfleet_proto.signatures import signature_of
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensors import ResourceHandle, Shape, Variant
-from eagerfleet_worker.kernels import ANONYMOUS, Environment, KernelTable
+from eagerfleet_worker.kernels import ANONYMOUS, Environment
 from tests.kernels.cases import CASES
 from tests.kernels.drawing import Call, Draw, Var
+from tests.kernels.running import TABLE
 
 # Raise it to search further than CI does.
 ROUNDS = int(os.environ.get("KERNEL_ROUNDS", 1))
 TYPES = [name for name in tensors.TYPE_NUMBERS if name not in ("resource", "variant")]
 TOLERANCES = {"bfloat16": 6e-2, "float16": 1e-2, "float32": 2e-4, "complex64": 2e-4}
-TABLE = KernelTable()
 
 
 class Runner:
@@ -49,8 +49,8 @@ class Runner:
 class Ours(Runner):
     """Everything crosses the wire formats, so inputs are read-only, and a kernel that writes to one fails."""
 
-    def __init__(self):
-        self.env = Environment("/job:localhost/replica:0/task:0/device:CPU:0")
+    def __init__(self, file_roots=()):
+        self.env = Environment("/job:localhost/replica:0/task:0/device:CPU:0", file_roots=file_roots)
 
     def constant(self, value):
         return tensors.decode(tensors.encode(value))
@@ -90,7 +90,7 @@ class Theirs(Runner):
         return value.dims if isinstance(value, Shape) else value
 
     def execute(self, op, inputs, attrs):
-        reference = CASES[op].reference
+        reference = CASES[op].reference if op in CASES else None
         try:
             if callable(reference):
                 return self.tf.nest.flatten(reference(self.tf, *inputs, **attrs))
@@ -103,6 +103,18 @@ class Theirs(Runner):
             return self.quick_execute(op, len(signature.list_outputs(attrs)), inputs, flat, self.context) or []
         except self.tf.errors.OpError as error:
             raise StatusError(Code(error.error_code), error.message) from None
+
+
+def run_in_tensorflow(op, call):
+    return Theirs().run(op, call)
+
+
+def listed_by_tensorflow(value, shape):
+    """TensorFlow writes a tensor that repeats one value as a list of that one."""
+    tf = Theirs().tf
+    proto = tf.make_tensor_proto(value.item() if value.dtype == object else value, shape=shape)
+    assert not proto.tensor_content
+    return proto.SerializeToString()
 
 
 def differs(ours, theirs, tolerance):

@@ -76,7 +76,7 @@ class Reader:
             raise damaged("its slices do not cover it")
         result, filled = np.empty(wanted.shape, entry.dtype), np.zeros(wanted.shape, bool)
         for part, source in needed:
-            target, origin = (*(wanted.overlap(part) or ()), ...), (*(part.overlap(wanted) or ()), ...)
+            target, origin = wanted.overlap(part), part.overlap(wanted)
             if filled[target].any():
                 raise damaged("its slices overlap")
             result[target], filled[target] = self._load(source, entry.dtype, part.shape)[origin], True

@@ -1,6 +1,7 @@
 """Parts of a tensor, as partitioned variables save them, and the keys under which an index lists them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from eagerfleet_proto.status import invalid
 from eagerfleet_proto.stubs.tf_bundle_pb2 import TensorSliceProto
@@ -49,7 +50,7 @@ class Slice:
     def shape(self) -> tuple[int, ...]:
         return tuple(size if length < 0 else length for size, (_, length) in zip(self.of, self.extents, strict=True))
 
-    def overlap(self, other: "Slice") -> tuple[slice, ...] | None:
+    def overlap(self, other: "Slice") -> tuple[Any, ...] | None:
         """What this has in common with `other`, as an index into this slice's own values."""
         index = []
         for (own, _), length, (start, _), extent in zip(
@@ -59,7 +60,7 @@ class Slice:
             if low >= high:
                 return None
             index.append(slice(low, high))
-        return tuple(index)
+        return (*index, ...)
 
     def key(self, name: bytes) -> bytes:
         """The name and the extents in TensorFlow's order-preserving code, after a zero that no name starts with."""

@@ -53,7 +53,7 @@ class Philox:
         """Unsigned, and as wide as `dtype`."""
         return self.words(count * dtype.itemsize // 4).view(f"u{dtype.itemsize}")
 
-    def uniform(self, count: int, dtype: DType) -> Array:
+    def uniform(self, count: int, dtype: DType) -> Any:
         return _fractions(self.words(count * _words_each(dtype)), dtype)
 
     def normal(self, count: int, dtype: DType) -> Array:

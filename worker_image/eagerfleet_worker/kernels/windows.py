@@ -105,5 +105,6 @@ class Window:
         """A copy with the axes batch, positions, window and channels."""
         patches = zeros((len(x), *self.positions, *self.size, x.shape[-1]), x.dtype)
         for tap, covered in self.taps(self.pad(x)):
-            patches[(..., *tap, slice(None))] = covered
+            cell: tuple[Any, ...] = (..., *tap, slice(None))
+            patches[cell] = covered
         return patches

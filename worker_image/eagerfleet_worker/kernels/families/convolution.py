@@ -89,7 +89,7 @@ def filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) -> Array:
     if not (rows := math.prod(dy.shape[:-1])):
         return zeros(shape, x.dtype)
     products = _by_group(window.patches(x), rows, groups).swapaxes(1, 2) @ _by_group(dy, rows, groups)
-    return products.swapaxes(0, 1).reshape(shape)  # type: ignore[no-any-return]
+    return products.swapaxes(0, 1).reshape(shape)
 
 
 def _depthwise_window(shape: tuple[int, ...], filter_shape: tuple[int, ...], attrs: Any) -> tuple[Window, int]:

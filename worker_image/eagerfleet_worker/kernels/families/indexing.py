@@ -15,7 +15,7 @@ kernel = Family(__name__)
 @kernel("Slice")
 def take_slice(x: Array, begin: Array, size: Array) -> Array:
     require(begin.shape == size.shape == (x.ndim,), f"begin and size must have the shape [{x.ndim}]")
-    index = []
+    index: list[Any] = []
     for start, length, limit in zip(begin.tolist(), size.tolist(), x.shape, strict=True):
         stop = limit if length == -1 else start + length
         require(0 <= start <= stop <= limit, f"Cannot take {length} from position {start} of {limit}")
@@ -44,7 +44,7 @@ def strided_index(begin: Array, end: Array, strides: Array, masks: dict[str, Any
 
 
 @kernel("StridedSlice")
-def strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, attrs: dict[str, Any]) -> Array:
+def strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, attrs: dict[str, Any]) -> Any:
     return x[strided_index(begin, end, strides, attrs)]
 
 

@@ -42,8 +42,8 @@ def _reduction(reduce: Callable[[Array, tuple[int, ...], bool], Any]) -> Callabl
 
 
 REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...], bool], Any]] = {
-    "Sum": lambda x, axis, keep: np.add.reduce(x, axis, x.dtype, keepdims=keep),
-    "Prod": lambda x, axis, keep: np.multiply.reduce(x, axis, x.dtype, keepdims=keep),
+    "Sum": lambda x, axis, keep: x.sum(axis, x.dtype, keepdims=keep),
+    "Prod": lambda x, axis, keep: x.prod(axis, x.dtype, keepdims=keep),
     "Max": lambda x, axis, keep: x.max(axis, keepdims=keep, initial=extreme(x.dtype, high=False)),
     "Min": lambda x, axis, keep: x.min(axis, keepdims=keep, initial=extreme(x.dtype, high=True)),
     "All": lambda x, axis, keep: x.all(axis, keepdims=keep),

@@ -43,7 +43,7 @@ def size_of(x: Value) -> int:
 
 
 @kernel("ZerosLike")
-def zeros_like(x: Any) -> Value:
+def zeros_like(x: Any) -> Any:
     if x.dtype == VARIANT:
         from eagerfleet_worker.kernels.families import lists
 
@@ -221,7 +221,8 @@ def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     padded = zeros([before + size + after for size, (before, after) in widths], x.dtype)
     if value is not None:
         padded[...] = ranked(value, "constant_values", 0)
-    padded[(*(slice(before, before + size) for size, (before, _) in widths), ...)] = x
+    inside: list[Any] = [slice(before, before + size) for size, (before, _) in widths]
+    padded[(*inside, ...)] = x
     return padded
 
 
@@ -253,7 +254,7 @@ def mirror_pad_grad(x: Array, paddings: Array, *, mode: str) -> Array:
 
 @kernel("ReverseV2")
 def reverse(x: Array, axis: Array) -> Array:
-    return np.flip(x, vector(axis, "axis")) if x.ndim and x.size else x
+    return np.flip(x, tuple(vector(axis, "axis"))) if x.ndim and x.size else x
 
 
 @kernel("ReverseSequence")
