@@ -13,7 +13,7 @@ from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensors import ResourceHandle, Shape, Variant
 from eagerfleet_worker.kernels import ANONYMOUS, Environment
 from tests.kernels.cases import CASES
-from tests.kernels.drawing import Call, Draw, Var
+from tests.kernels.drawing import Call, Draw, Filled, Var
 from tests.kernels.running import TABLE
 
 # Raise it to search further than CI does.
@@ -38,6 +38,10 @@ class Runner:
     def evaluate(self, source):
         if isinstance(source, Call):
             return self.execute(source.op, [self.evaluate(each) for each in source.inputs], source.attrs)[0]
+        if isinstance(source, Filled):
+            handle = self.evaluate(source.resource)
+            self.execute(source.filling.op, [handle, *map(self.constant, source.filling.inputs)], {})
+            return handle
         if isinstance(source, Var):
             described = {"dtype": source.value.dtype, "shape": Shape(None), "shared_name": ANONYMOUS}
             (handle,) = self.execute("VarHandleOp", [], described)

@@ -25,6 +25,14 @@ class Var:
 
 
 @dataclass
+class Filled:
+    """An input that is a resource, once `filling` has run with it as its first input."""
+
+    resource: Call
+    filling: Call
+
+
+@dataclass
 class Case:
     draw: object
     # Only these types are drawn, where TensorFlow's signature promises more than its kernel does.

@@ -61,10 +61,18 @@ def test_slices_from_several_tasks_merge_and_are_read_in_any_other_slices(sides,
     )
     assert sides[merger](merge([*shards, tmp_path / "absent"], tmp_path / "c", allow_missing_files=True)) == []
     assert sorted(os.listdir(tmp_path)) == ["c.data-00000-of-00002", "c.data-00001-of-00002", "c.index"]
-    wanted = [(name, b"", "f4"), (name, b"300 4 60,20:1,2", "f4"), (b"m", b"300 4 -:3,1", "f4"), (b"s", b"", object)]
+    wanted = [
+        (name, b"", "f4"),
+        (name, b"300 4 60,20:1,2", "f4"),
+        (b"m", b"300 4 -:3,1", "f4"),
+        (b"s", b"3 1,2", object),
+    ]
     for side in sides.values():
         read = side(restore(tmp_path / "c", *wanted))
-        assert not comparing.outputs_differ(read, [MATRIX, MATRIX[60:80, 1:3], MATRIX[:, 3:], words], 0)
+        assert isinstance(read, list), read
+        assert not comparing.outputs_differ(read, [MATRIX, MATRIX[60:80, 1:3], MATRIX[:, 3:], words[1:]], 0)
+    # TensorFlow cannot join slices of strings.
+    assert_array_equal(bundle.Reader(tmp_path / "c").read("s"), words)
 
 
 MISTAKES = {
@@ -72,7 +80,6 @@ MISTAKES = {
     "no such tensor": lambda at: restore(at / "c", (b"absent", b"", "f4")),
     "another type": lambda at: restore(at / "c", (b"m", b"", "i4")),
     "another shape": lambda at: restore(at / "c", (b"m", b"30 4 0,1:-", "f4")),
-    "a slice out of range": lambda at: restore(at / "c", (b"m", b"300 4 299,2:-", "f4")),
     "a malformed slice": lambda at: restore(at / "c", (b"m", b"300 4 x", "f4")),
     "a name twice": lambda at: save(at / "d", (b"m", b"", MATRIX), (b"m", b"", MATRIX)),
     "a slice of another shape": lambda at: save(at / "d", (b"m", b"300 4 0,1:-", MATRIX)),
@@ -130,6 +137,11 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path):
     with fails("INVALID_ARGUMENT", "cannot hold"):
         bundle.write(tmp_path / "c", {"m": MATRIX, "s": np.array([None])})
     assert os.listdir(tmp_path) == []
+
+
+def test_a_slice_outside_its_tensor_is_refused():
+    with fails("INVALID_ARGUMENT", "does not lie within"):
+        bundle.Slice.parse("300 4 299,2:-")
 
 
 def test_missing_and_overlapping_slices_are_damage(tmp_path):

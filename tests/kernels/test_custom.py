@@ -49,15 +49,15 @@ def test_the_example(cluster, monkeypatch, capsys):
 def test_a_failing_kernel_is_named_and_harms_nothing(cluster):
     with cluster.connect() as ctx:
         x = ctx.constant(np.arange(3.0), device="/job:worker/task:0")
-        for op, cause in [("Neg", "read-only"), ("Forgetful", "returned no tensor")]:
+        for op, attrs, cause in [("Neg", {}, "read-only"), ("Forgetful", {"output_dtypes": [x.dtype]}, "no tensor")]:
             with pytest.raises(ef.Error, match=f"{op}: .*{cause}"), ctx.device("/job:worker/task:0"):
-                ctx.execute(op, x).numpy()
+                ctx.execute(op, x, **attrs).numpy()
         assert_array_equal(x.numpy(), [0, 1, 2])
 
 
 def test_several_outputs(cluster):
     with cluster.connect() as ctx, ctx.device("/job:worker/task:0"):
-        low, high = ctx.execute("Halves", ctx.constant([1, 2, 3, 4]))
+        low, high = ctx.execute("Halves", ctx.constant([1, 2, 3, 4]), output_dtypes=[np.int32] * 2)
         assert (low.numpy().tolist(), high.numpy().tolist()) == ([1, 2], [3, 4])
 
 

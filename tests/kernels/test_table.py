@@ -58,6 +58,13 @@ def test_a_bad_call_names_the_op_and_the_cause(env, inputs, attrs, cause):
         run(env, "MatMul", *inputs, **attrs)
 
 
+def test_a_variant_where_an_array_is_needed_is_refused(env):
+    (optional,) = run(env, "OptionalNone")
+    for op, inputs in [("Pack", [optional]), ("Transpose", [optional, i32([])])]:
+        with fails("UNIMPLEMENTED", f"{op}: .*variants"):
+            run(env, op, *inputs)
+
+
 def test_only_what_is_used_is_imported():
     program = (
         "import sys; from eagerfleet_worker.kernels import KernelTable; KernelTable().lookup('AddV2'); "

@@ -12,7 +12,7 @@ import numpy as np
 
 from eagerfleet_proto.signatures import Output, Signature, signature_of
 from eagerfleet_proto.status import Code, StatusError, invalid
-from eagerfleet_proto.tensors import DType, Value
+from eagerfleet_proto.tensors import DType, ResourceHandle, Value, Variant
 from eagerfleet_worker.kernels.environment import Environment
 from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
 
@@ -66,6 +66,8 @@ def _status(op: str, error: Exception) -> StatusError:
     match error:
         case StatusError():
             return StatusError(error.code, f"{op}: {error}")
+        case AttributeError() if isinstance(error.obj, ResourceHandle | Variant):
+            return _status(op, unimplemented("this op for resources and variants"))
         case MemoryError():
             return StatusError(Code.RESOURCE_EXHAUSTED, f"{op}: out of memory. {error}")
         case ValueError() | IndexError() | TypeError() | ArithmeticError():
@@ -98,8 +100,7 @@ class BuiltinKernel(Kernel):
         groups = self._groups(attrs)
         types = [dtype for argument in signature.outputs for dtype in signature.types(argument, attrs)]
         single = len(signature.outputs) == 1 and not signature.is_list(signature.outputs[0])
-        # Handles and variants are no arrays, and pass as they are.
-        converters = [_same if dtype.names else functools.partial(np.asarray, dtype=dtype) for dtype in types]
+        converters = [functools.partial(_opaque if dtype.names else np.asarray, dtype=dtype) for dtype in types]
 
         def run(env: Environment, inputs: Sequence[Any]) -> list[Value]:
             if widen:
@@ -140,7 +141,10 @@ def _signature(op: str) -> Signature:
     return signature
 
 
-def _same(value: Any) -> Any:
+def _opaque(value: Any, dtype: DType) -> Any:
+    """Handles and variants pass as they are. NumPy would put them into arrays, which are no tensors."""
+    if isinstance(value, np.ndarray | np.generic) or value.dtype != dtype:
+        raise unimplemented("this op for resources and variants")
     return value
 
 

@@ -43,7 +43,7 @@ class Layout:
 class Window:
     def __init__(self, shape: Sequence[int], size: Sequence[int], attrs: Mapping[str, Any]) -> None:
         """`shape` is the image's, with its batch and channels; `size` is the window's, without them."""
-        layout = Layout.of(attrs)
+        self._layout = layout = Layout.of(attrs)
         self.shape, self.size = tuple(shape), tuple(size)
         self.strides = layout.spatial(attrs["strides"], "strides")
         self.dilations = layout.spatial(attrs.get("dilations", [1] * layout.rank), "dilations")
@@ -76,6 +76,12 @@ class Window:
         shape = (self.shape[0], *self.positions, channels)
         check_size(shape, dtype)
         return shape
+
+    def gradient(self, dy: Array, channels: int) -> Array:
+        """The gradient of the result, checked and with its channels last."""
+        dy, wanted = self._layout.inward(dy), self.result_shape(channels, dy.dtype)
+        require(dy.shape == wanted, f"The gradient has the shape {list(dy.shape)}, and the result {list(wanted)}")
+        return dy
 
     def pad(self, x: Array, value: float = 0) -> Array:
         if self._padded_shape == x.shape:

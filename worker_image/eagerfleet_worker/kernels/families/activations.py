@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerfleet_proto.status import invalid
 from eagerfleet_proto.tensors import Array
 from eagerfleet_worker.kernels.families.elementary import sigmoid
 from eagerfleet_worker.kernels.registry import Family, broadcast_shape, check_indices, ranked, require, same_shape
@@ -120,7 +121,7 @@ def _channel_axis(x: Array, data_format: str) -> int:
 def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC") -> Any:
     axis = _channel_axis(x, data_format)
     if bias.shape != (x.shape[axis],):
-        require(False, f"Must provide as many biases as channels: {list(bias.shape)} vs. {list(x.shape)}")
+        raise invalid(f"Must provide as many biases as channels: {list(bias.shape)} vs. {list(x.shape)}")
     return x + bias.reshape(bias.shape + (1,) * (x.ndim - 1 - axis))
 
 

@@ -30,12 +30,6 @@ def _by_group(x: Array, rows: int, groups: int) -> Array:
     return np.moveaxis(x.reshape(rows, -1, groups, width), 2, 0).reshape(groups, rows, -1)
 
 
-def _gradient(dy: Array, window: Window, channels: int, layout: Layout) -> Array:
-    dy, wanted = layout.inward(dy), window.result_shape(channels, dy.dtype)
-    require(dy.shape == wanted, f"The gradient has the shape {list(dy.shape)}, and the result {list(wanted)}")
-    return dy
-
-
 def _input_shape(sizes: Array, filters: Array, dy: Array, layout: Layout) -> tuple[int, ...]:
     ranked(filters, "filter", layout.rank)
     shape = vector(sizes, "input_sizes")
@@ -69,7 +63,7 @@ def convolve_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) ->
     layout = Layout.of(attrs)
     window = Window(_input_shape(sizes, filters, dy, layout), filters.shape[:-2], attrs)
     groups = _groups(window.shape[-1], filters.shape)
-    dy = _gradient(dy, window, filters.shape[-1], layout)
+    dy = window.gradient(dy, filters.shape[-1])
     dx = window.canvas(dy.dtype)
     if dy.size:
         grouped = _by_group(dy, math.prod(dy.shape[:-1]), groups)
@@ -85,7 +79,7 @@ def filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) -> Array:
     x, shape = layout.inward(x), _filter_shape(sizes, dy, layout)
     groups = _groups(x.shape[-1], shape)
     window = Window(x.shape, shape[:-2], attrs)
-    dy = _gradient(dy, window, shape[-1], layout)
+    dy = window.gradient(dy, shape[-1])
     if not (rows := math.prod(dy.shape[:-1])):
         return zeros(shape, x.dtype)
     products = _by_group(window.patches(x), rows, groups).swapaxes(1, 2) @ _by_group(dy, rows, groups)
@@ -113,7 +107,7 @@ def depthwise(x: Array, filters: Array, *, attrs: Any) -> Array:
 def depthwise_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     window, channels = _depthwise_window(_input_shape(sizes, filters, dy, layout), filters.shape, attrs)
-    dy = _gradient(dy, window, channels, layout)
+    dy = window.gradient(dy, channels)
     dy = dy.reshape(dy.shape[:-1] + filters.shape[2:])
     dx = window.canvas(dy.dtype)
     for tap, covered in window.taps(dx):
@@ -126,7 +120,7 @@ def depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) 
     layout = Layout.of(attrs)
     x, shape = layout.inward(x), _filter_shape(sizes, dy, layout)
     window, channels = _depthwise_window(x.shape, shape, attrs)
-    dy = _gradient(dy, window, channels, layout)
+    dy = window.gradient(dy, channels)
     dy = dy.reshape(dy.shape[:-1] + shape[2:])
     result = zeros(shape, x.dtype)
     for tap, covered in window.taps(window.pad(x)):

@@ -105,6 +105,8 @@ def gather_nd(params: Array, indices: Array) -> Any:
 
 def scatter(target: Array, index: tuple[Array, ...], updates: Array, combine: np.ufunc | None) -> None:
     """Changes `target` in place. Updates of one position all count; without `combine`, the last one wins."""
+    if combine is np.subtract and target.dtype == bool:
+        combine = np.logical_xor
     if combine is None:
         target[index] = updates
     elif len(index) == 1 and updates.ndim > index[0].ndim and target.flags.c_contiguous and target.size:

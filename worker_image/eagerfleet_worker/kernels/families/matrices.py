@@ -1,11 +1,11 @@
 """Matrix products, diagonals and bands."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
 
+from eagerfleet_proto.status import invalid
 from eagerfleet_proto.tensors import Array, DType, check_size
 from eagerfleet_worker.kernels.registry import Family, ranked, require, same_shape, scalar, zeros
 
@@ -16,12 +16,17 @@ def adjoint(x: Array) -> Array:
     return (x.conj() if x.dtype.kind == "c" else x).swapaxes(-1, -2)
 
 
+def _for_blas(x: Array) -> Array:
+    """Before version 2.3, NumPy multiplies broadcast, reversed and strided views in a slow loop of its own."""
+    return x if min(x.strides[-2:]) == x.itemsize else np.ascontiguousarray(x)
+
+
 def _product(a: Array, b: Array) -> Any:
     if a.shape[-1] != b.shape[-2]:
-        require(False, f"Matrix size-incompatible: In[0]: {list(a.shape)}, In[1]: {list(b.shape)}")
+        raise invalid(f"Matrix size-incompatible: In[0]: {list(a.shape)}, In[1]: {list(b.shape)}")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
     check_size((*batch, a.shape[-2], b.shape[-1]), a.dtype)
-    return a @ b
+    return _for_blas(a) @ _for_blas(b)
 
 
 @kernel("MatMul", "_MklMatMul")
@@ -58,7 +63,7 @@ def einsum(inputs: list[Array], *, equation: str) -> Any:
         batches.append(x.shape[len(head) : len(head) + spare])
         for label, size in zip(head + tail, x.shape[: len(head)] + x.shape[len(head) + spare :], strict=True):
             require(sizes.setdefault(label, size) == size, f"The sizes of {label!r} differ in {equation!r}")
-    labels = re.sub(r"\.\.\.", "", result, count=1)
+    labels = result.replace("...", "", 1)
     require(set(labels) <= set(sizes), f"The result of {equation!r} has a label that no input has")
     check_size([*np.broadcast_shapes(*batches), *(sizes[label] for label in labels)], inputs[0].dtype)
     distinct = "".join(dict.fromkeys(labels))

@@ -20,12 +20,6 @@ def _window(shape: tuple[int, ...], attrs: Any) -> Window:
     return Window(shape, layout.spatial(attrs["ksize"], "ksize"), attrs)
 
 
-def _gradient(dy: Array, window: Window, layout: Layout) -> Array:
-    dy, wanted = layout.inward(dy), window.result_shape(window.shape[-1], dy.dtype)
-    require(dy.shape == wanted, f"The gradient has the shape {list(dy.shape)}, and the result {list(wanted)}")
-    return dy
-
-
 def _largest(padded: Array, window: Window) -> Array:
     y = np.full(window.result_shape(padded.shape[-1], padded.dtype), extreme(padded.dtype, high=False), padded.dtype)
     for _, covered in window.taps(padded):
@@ -48,7 +42,7 @@ def max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
     x = layout.inward(x)
     window = _window(x.shape, attrs)
     require(y.shape == dy.shape, "The result and its gradient must have the same shape")
-    dy = _gradient(dy, window, layout)
+    dy = window.gradient(dy, window.shape[-1])
     padded, dx = window.pad(x, extreme(x.dtype, high=False)), window.canvas(dy.dtype)
     largest, unclaimed = _largest(padded, window), np.ones(dy.shape, bool)
     for (_, covered), (_, share) in zip(window.taps(padded), window.taps(dx), strict=True):
@@ -106,7 +100,7 @@ def average_pool_gradient(sizes: Array, dy: Array, *, attrs: Any) -> Array:
     shape = layout.reordered(vector(sizes, "orig_input_shape"), "orig_input_shape")
     check_size(shape, dy.dtype)
     window = _window(shape, attrs)
-    share, dx = _gradient(dy, window, layout) / _cells(shape, attrs), window.canvas(dy.dtype)
+    share, dx = window.gradient(dy, window.shape[-1]) / _cells(shape, attrs), window.canvas(dy.dtype)
     for _, covered in window.taps(dx):
         covered += share
     return layout.outward(window.unpad(dx))
