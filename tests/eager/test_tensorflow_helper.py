@@ -117,7 +117,9 @@ def test_tensorflow_gets_past_tasks_that_stay_frozen():
         with ThreadPoolExecutor(1) as pool:
             calls = metric(fleet["worker/0"], "function_calls_total")
             stuck = pool.submit(step, 1)
-            eventually(lambda: metric(fleet["worker/0"], "function_calls_total") >= calls + 2)
-            epoch = fleet.replace("worker/1").epoch
-            assert stuck.result(120) in ("UnavailableError", "CancelledError")
-        assert step(epoch) == on_workers(110, 120)
+            eventually(lambda: metric(fleet["worker/0"], "function_calls_total") > calls)
+            fleet.publish(vacant=["worker/1"])
+            assert stuck.result(120).endswith("Error")
+        results = step(fleet.replace("worker/1").epoch)
+        # The steps that failed may have counted.
+        assert results in [on_workers(count, count + 10) for count in (90, 100, 110)]

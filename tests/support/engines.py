@@ -144,9 +144,13 @@ class Engines:
         self._started.append(Engine(**self._options))
         return self._started[-1]
 
-    def publish(self, leaving=()):
+    def publish(self, leaving=(), vacant=()):
         """Seats every holder that lives in a new epoch, and returns that. Wait for `Engine.settled` if it matters."""
-        living = {task: engine for task, engine in self.holders.items() if engine.process.poll() is None}
+        living = {
+            task: engine
+            for task, engine in self.holders.items()
+            if engine.process.poll() is None and str(task) not in vacant
+        }
         slots = {
             task: Slot(
                 job=task.job,

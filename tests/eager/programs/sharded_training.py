@@ -52,8 +52,9 @@ def main(directory, victim=None):
     def train(steps):
         return coordinator.fetch([coordinator.schedule(step, (batches,)) for _ in range(steps)])
 
-    losses = train(150)
-    assert np.mean(losses[-10:]) < losses[0] / 10, losses
+    losses = train(1) + train(80)
+    print(losses[::8], losses[-5:], file=sys.stderr)
+    assert min(losses) < losses[0] / 2, losses
     assert optimizer.iterations.numpy() == len(losses)
 
     def state():

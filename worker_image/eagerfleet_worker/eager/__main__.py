@@ -1,12 +1,12 @@
 """Serves until the agent that started it is gone."""
 
 import gc
-import importlib
 import logging
 import os
 import sys
 from contextlib import suppress
 
+from eagerfleet_worker import collective_ops, copies
 from eagerfleet_worker.eager.engine import Engine
 from eagerfleet_worker.engine_link import AgentLink
 
@@ -18,9 +18,8 @@ def main() -> None:
         # The interpreter that is put into a pod looks in neither of these by itself.
         sys.path += [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     engine = Engine(link.config, link.report_settled)
-    for name in ("eagerfleet_worker.copies", "eagerfleet_worker.collective_ops"):
-        with suppress(ImportError, AttributeError):  # TEMP
-            importlib.import_module(name).install(engine)
+    copies.install(engine)
+    collective_ops.install(engine)
     engine.start()
     link.report_serving()
     gc.freeze()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -16,7 +15,8 @@ from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensors import DType, Value
 from eagerfleet_worker.eager import rendezvous
-from eagerfleet_worker.eager.scope import Scope, then
+from eagerfleet_worker.eager.promise import Promise
+from eagerfleet_worker.eager.scope import Scope
 from eagerfleet_worker.eager.view import View, device_named
 from eagerfleet_worker.kernels import Environment
 
@@ -60,7 +60,7 @@ class Context:
         self.used_at = time.monotonic()
         self.step_id = eager_rpc.signed(self.id)
         self.scope = Scope()
-        # By op id and output. A future stands for a tensor that is yet to be received.
+        # By op id and output. A promise stands for a tensor that is yet to be received.
         self.handles: dict[tuple[int, int], Any] = {}
         self.functions: dict[str, Function] = {}
         # Single ops that are ready to run, by their device, name and attributes; the latest used comes last.
@@ -81,8 +81,8 @@ class Context:
         for held in (self.handles, self.functions, self.prepared):
             held.clear()
 
-    def call(self, task: Task | None, method: Method[Sent, Received], request: Sent) -> Future[Received]:
-        """Fails when the task is replaced, even if it never answers. Failing the future cancels the call."""
+    def call(self, task: Task | None, method: Method[Sent, Received], request: Sent) -> Promise[Received]:
+        """Fails when the task is replaced, even if it never answers. Failing the promise cancels the call."""
         if task is None:
             raise invalid("The name of a device on another task must have its job and task")
         scope = self._peers.get(task) or self._peers.setdefault(task, Scope())
@@ -91,16 +91,16 @@ class Context:
             raise invalid(f"{task.tf_name} is an unknown device: the cluster has no such task")
         return scope.bind(self.engine.client.call(self.view.addresses[task], method, request, _origin(task)))
 
-    def enqueue(self, task: Task | None, *items: pb.QueueItem) -> Future[pb.EnqueueResponse]:
+    def enqueue(self, task: Task | None, *items: pb.QueueItem) -> Promise[pb.EnqueueResponse]:
         return self.call(task, eager_rpc.ENQUEUE, pb.EnqueueRequest(context_id=self.id, queue=items))
 
-    def receive(self, step_id: int, key: str, scope: Scope) -> Future[rendezvous.Sent]:
+    def receive(self, step_id: int, key: str, scope: Scope) -> Promise[rendezvous.Sent]:
         sender = device_named(key.partition(";")[0]).owner
         if sender == self.view.task:
             rendezvous.check_sender(key, self.engine.config.incarnation)
-            return scope.bind(self.engine.rendezvous.receive(step_id, key, lambda value: value))
+            return scope.bind(self.scope.bind(self.engine.rendezvous.receive(step_id, key, lambda value: value)))
         call = self.call(sender, eager_rpc.RECV_TENSOR, pb.RecvTensorRequest(step_id=step_id, rendezvous_key=key))
-        return then(scope.bind(call), lambda reply: None if reply.is_dead else tensors.decode(reply.tensor))
+        return scope.bind(call).then(lambda reply: None if reply.is_dead else tensors.decode(reply.tensor))
 
     def look_up(self, handle: pb.RemoteTensorHandle, scope: Scope) -> Argument:
         held = self.handles.get((handle.op_id, handle.output_num))
@@ -109,7 +109,7 @@ class Context:
             if device.owner in (None, self.view.task):
                 raise unknown_handle(handle)
             return Remote(self.view.find(handle.device, self.view.device), handle)
-        return scope.wait(held) if isinstance(held, Future) else held  # type: ignore[no-any-return]
+        return scope.wait(held) if isinstance(held, Promise) else held  # type: ignore[no-any-return]
 
     def bring(self, arguments: Sequence[Argument], scope: Scope) -> list[Value]:
         """The arguments as values on this task."""

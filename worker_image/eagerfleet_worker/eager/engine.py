@@ -13,7 +13,7 @@ from eagerfleet_worker.eager.contexts import Contexts
 from eagerfleet_worker.eager.hooks import OpCall, ProvidedOp
 from eagerfleet_worker.eager.metrics import Metrics
 from eagerfleet_worker.eager.rendezvous import Rendezvous
-from eagerfleet_worker.eager.scope import Scope, fail
+from eagerfleet_worker.eager.scope import Scope
 from eagerfleet_worker.eager.service import Service
 from eagerfleet_worker.eager.transport.client import Client
 from eagerfleet_worker.eager.transport.server import Server
@@ -104,11 +104,11 @@ class Engine:
 
     def call(self, address: str, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
         """Calls a peer. Raises StatusError, and does so at once when the peer leaves the Cluster."""
-        future = self.client.call(address, method, request)
+        promise = self.client.call(address, method, request)
         try:
-            return Scope().wait(future, timeout)
+            return Scope().wait(promise, timeout)
         finally:
-            fail(future, StatusError(Code.CANCELLED, "The caller gave up"))
+            promise.fail(StatusError(Code.CANCELLED, "The caller gave up"))
 
     def provide(self, op: str, run: Callable[[OpCall], Sequence[Value]], outputs: Sequence[str] = ("data",)) -> None:
         """Adds an op that may wait for peers. Other work goes on meanwhile."""

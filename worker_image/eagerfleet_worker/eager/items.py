@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -18,8 +17,9 @@ from eagerfleet_worker.eager.functions import executor, library
 from eagerfleet_worker.eager.functions.library import Library
 from eagerfleet_worker.eager.functions.plan import Left
 from eagerfleet_worker.eager.functions.program import PRIMITIVES, Kind, transfer_key
+from eagerfleet_worker.eager.promise import Promise
 from eagerfleet_worker.eager.rendezvous import Sent
-from eagerfleet_worker.eager.scope import Scope, then
+from eagerfleet_worker.eager.scope import Scope
 from eagerfleet_worker.eager.view import device_named
 
 MAX_PREPARED = 2048
@@ -28,8 +28,8 @@ _TRANSFERS = {op: kind for op, (kind, _, _) in PRIMITIVES.items() if kind in (Ki
 _NOT_PLAIN = (Remote, Packed)
 
 Reply = pb.QueueResponse | pb.RunComponentFunctionResponse
-# An item that ends later returns a future, and fills in its reply before that is done.
-Pending = Future[None] | None
+# An item that ends later returns a promise, and fills in its reply before that is done.
+Pending = Promise[None] | None
 
 
 def run_item(context: Context, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope) -> Pending:
@@ -61,7 +61,7 @@ def run_item(context: Context, item: pb.QueueItem, reply: pb.QueueResponse, scop
 
 def run_component(
     context: Context, operation: pb.Operation, numbers: Sequence[int], reply: Reply, scope: Scope
-) -> Future[None]:
+) -> Promise[None]:
     """Runs this task's part of a function that another has split, and keeps its results under `numbers`."""
     rendezvous, step_id, op_id = context.engine.rendezvous, operation.func_step_id, operation.id
     context.engine.metrics.functions += 1
@@ -82,7 +82,7 @@ def run_component(
         withdraw()
         _keep(context, op_id, results, reply, numbers)
 
-    return then(run, finish)
+    return run.then(finish)
 
 
 def _arguments(context: Context, operation: pb.Operation, scope: Scope) -> list[Argument]:
@@ -188,7 +188,7 @@ def _transfer(
 ) -> Pending:
     name, op_id = operation.name, operation.id
     with _naming(operation):
-        key = transfer_key(attrs.decode_all(operation.attrs))
+        key = transfer_key(operation.attrs)
     if len(inputs) != PRIMITIVES[name].inputs:
         raise invalid(f"{name} cannot take {len(inputs)} inputs")
     if _TRANSFERS[name] is Kind.SEND:
@@ -200,11 +200,11 @@ def _transfer(
             raise invalid(f"{name}: the tensor was sent by a branch that was not taken")
         return value
 
-    received = then(context.receive(context.step_id, key, scope), check)
+    received = context.receive(context.step_id, key, scope).then(check)
     if op_id == INLINE_OP_ID:
-        return then(received, lambda value: _keep(context, op_id, [value], reply))
+        return received.then(lambda value: _keep(context, op_id, [value], reply))
     context.handles[op_id, 0] = received
-    return then(received, lambda value: _describe(value, reply))
+    return received.then(lambda value: _describe(value, reply))
 
 
 def _describe(value: Any, reply: pb.QueueResponse) -> None:

@@ -3,18 +3,17 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensors import Value
-from eagerfleet_worker.eager.scope import fail, settle
+from eagerfleet_worker.eager.promise import Promise
 
 T = TypeVar("T")
 # None is what a branch sends when it is not taken.
 Sent = Value | None
-Receiver = tuple[Future[Any], Callable[[Sent], Any]]
+Receiver = tuple[Promise[Any], Callable[[Sent], Any]]
 
 
 @dataclass
@@ -67,24 +66,24 @@ class Rendezvous:
             if key not in step.receivers:
                 step.values.setdefault(key, deque()).append(value)
                 return
-            future, convert = _pop(step.receivers, key)
-        settle(future, lambda: convert(value))
+            promise, convert = _pop(step.receivers, key)
+        promise.settle(convert, value)
 
-    def receive(self, step_id: int, key: str, convert: Callable[[Sent], T]) -> Future[T]:
-        """Failing the future gives up the wait."""
-        future: Future[T] = Future()
+    def receive(self, step_id: int, key: str, convert: Callable[[Sent], T]) -> Promise[T]:
+        """Failing the promise gives up the wait."""
+        promise: Promise[T] = Promise()
         with self._lock:
             step = self._steps.get(step_id) or self._steps.setdefault(step_id, _Step())
             if step.error:
-                fail(future, step.error)
-                return future
+                promise.fail(step.error)
+                return promise
             if key not in step.values:
-                step.receivers.setdefault(key, deque()).append((future, convert))
-                future.add_done_callback(lambda done: self._withdraw(step_id, key, (done, convert)))
-                return future
+                step.receivers.setdefault(key, deque()).append((promise, convert))
+                promise.add_done_callback(lambda done: self._withdraw(step_id, key, (done, convert)))
+                return promise
             value = _pop(step.values, key)
-        settle(future, lambda: convert(value))
-        return future
+        promise.settle(convert, value)
+        return promise
 
     def _withdraw(self, step_id: int, key: str, receiver: Receiver) -> None:
         with self._lock:
@@ -104,8 +103,8 @@ class Rendezvous:
             if step and step.owner is not None and error.code != Code.CANCELLED:
                 self._steps[step_id] = _Step(step.owner, step.error or error)
         for receivers in step.receivers.values() if step else ():
-            for future, _ in receivers:
-                fail(future, error)
+            for promise, _ in receivers:
+                promise.fail(error)
 
     def close(self, step_id: int) -> None:
         self.abort(step_id, StatusError(Code.CANCELLED, f"Step {step_id} has ended"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,8 @@ from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.stubs.tf_server_pb2 import DeviceAttributes
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_worker.eager import items, rendezvous
-from eagerfleet_worker.eager.scope import Scope, gather, then
+from eagerfleet_worker.eager.promise import Promise, gather
+from eagerfleet_worker.eager.scope import Scope
 from eagerfleet_worker.eager.transport.server import Reply, Server
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Service:
             raise StatusError(Code.UNAVAILABLE, "This engine is a spare: it has no task yet")
         return pb.GetStatusResponse(device_attributes=self._devices(task))
 
-    def _recv_tensor(self, request: pb.RecvTensorRequest, scope: Scope) -> Future[Reply]:
+    def _recv_tensor(self, request: pb.RecvTensorRequest, scope: Scope) -> Promise[Reply]:
         rendezvous.check_sender(request.rendezvous_key, self._engine.config.incarnation)
         return scope.bind(self._engine.rendezvous.receive(request.step_id, request.rendezvous_key, _tensor_reply))
 
@@ -73,31 +73,30 @@ class Service:
     def _keep_alive(self, request: pb.KeepAliveRequest, _: Scope) -> Reply:
         return pb.KeepAliveResponse(context_view_id=self._contexts.use(request.context_id).view_id)
 
-    def _enqueue(self, request: pb.EnqueueRequest, scope: Scope) -> Reply | Future[pb.EnqueueResponse]:
+    def _enqueue(self, request: pb.EnqueueRequest, scope: Scope) -> Reply | Promise[pb.EnqueueResponse]:
         context = self._contexts.use(request.context_id)
         response = pb.EnqueueResponse()
         pending = [
-            future
+            promise
             for item in request.queue
-            if (future := items.run_item(context, item, response.queue_response.add(), scope))
+            if (promise := items.run_item(context, item, response.queue_response.add(), scope))
         ]
-        return then(gather(pending), lambda _: response) if pending else response
+        return gather(pending).then(lambda _: response) if pending else response
 
     def _wait_queue_done(self, request: pb.WaitQueueDoneRequest, scope: Scope) -> Reply:
         wanted = set(request.op_id)
         for (op_id, _), held in self._contexts.use(request.context_id).handles.copy().items():
-            if isinstance(held, Future) and (op_id in wanted or not wanted):
+            if isinstance(held, Promise) and (op_id in wanted or not wanted):
                 scope.wait(held)
         return pb.WaitQueueDoneResponse()
 
     def _run_component_function(
         self, request: pb.RunComponentFunctionRequest, scope: Scope
-    ) -> Future[pb.RunComponentFunctionResponse]:
+    ) -> Promise[pb.RunComponentFunctionResponse]:
         context = self._contexts.use(request.context_id)
         response = pb.RunComponentFunctionResponse()
-        return then(
-            items.run_component(context, request.operation, request.output_num, response, scope), lambda _: response
-        )
+        run = items.run_component(context, request.operation, request.output_num, response, scope)
+        return run.then(lambda _: response)
 
 
 def _tensor_reply(value: rendezvous.Sent) -> Reply:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -21,13 +20,13 @@ from eagerfleet_worker.eager.context import Invocation
 from eagerfleet_worker.eager.functions.frames import Arrivals, Frame, Iteration, MergeArrivals, Results
 from eagerfleet_worker.eager.functions.graph import at_node
 from eagerfleet_worker.eager.functions.program import CONTROL, Instruction, Kind, Program
-from eagerfleet_worker.eager.scope import as_status, failure_of, succeed
+from eagerfleet_worker.eager.promise import Promise, as_status
 
 KERNEL, MERGE, PASS = Kind.KERNEL, Kind.MERGE, Kind.PASS
 Job = tuple[Instruction, Iteration, Any]
 
 
-def start(program: Program, arguments: Sequence[Any], invocation: Invocation) -> Future[list[Any]]:
+def start(program: Program, arguments: Sequence[Any], invocation: Invocation) -> Promise[list[Any]]:
     """Runs as far as it can in this thread. A failure cancels the invocation's scope."""
     invocation.context.engine.metrics.ops += program.size
     run = _Run(program, invocation)
@@ -37,7 +36,7 @@ def start(program: Program, arguments: Sequence[Any], invocation: Invocation) ->
 
 class _Run:
     def __init__(self, program: Program, invocation: Invocation) -> None:
-        self.done: Future[list[Any]] = invocation.scope.bind(Future())
+        self.done: Promise[list[Any]] = invocation.scope.bind(Promise())
         self.root = Iteration(None, 0)
         self.root.outstanding = 1
         self._invocation = invocation
@@ -118,7 +117,7 @@ class _Run:
         for index, result in enumerate(self._results):
             if result is None:
                 raise invalid(f"Retval[{index}] does not have a value")
-        succeed(self.done, self._results)
+        self.done.succeed(self._results)
 
     def _deliver(self, source: Instruction, iteration: Iteration, results: Results) -> None:
         arrivals = iteration.arrivals
@@ -189,8 +188,8 @@ class _Run:
         self._deliver(instruction, iteration, results)
         return True
 
-    def _on_received(self, instruction: Instruction, iteration: Iteration, is_dead: bool, done: Future[Any]) -> None:
-        if error := failure_of(done):
+    def _on_received(self, instruction: Instruction, iteration: Iteration, is_dead: bool, done: Promise[Any]) -> None:
+        if error := done.failure():
             self._invocation.scope.cancel(error)
         else:
             self.resume((instruction, iteration, None if is_dead or done.result() is None else [done.result()]))

@@ -142,7 +142,14 @@ class Library:
         return graph.read(definition, self.outputs, _is_stateful)
 
     def compile(self, whole: Graph) -> Program:
-        return compile_graph(whole, lambda node: self.bind(node.op, node.attrs, node.proto.device))
+        return compile_graph(whole, self._bind_node)
+
+    def _bind_node(self, node: Node) -> tuple[Kind, Any]:
+        kind, run = self.bind(node.op, node.attrs, node.proto.device)
+        if node.op == "Const" and kind is Kind.KERNEL:
+            constant = run(self.context.env, [])
+            return kind, lambda _env, _inputs: constant
+        return kind, run
 
 
 class Function:
@@ -174,7 +181,9 @@ class Function:
         key = default, tuple([_locate(context, argument) for argument in arguments])
         plan = self._plans.get(key)
         if not plan or not plan.is_usable(context):
-            if plan or len(self._plans) >= MAX_PLANS:
+            if plan:
+                plan.retire(context)
+            elif len(self._plans) >= MAX_PLANS:
                 self.forget_plans()
             plan = self._plans[key] = self._plan(context, *key)
         return plan.run(invocation, arguments, op_id)

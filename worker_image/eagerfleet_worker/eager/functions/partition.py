@@ -64,6 +64,11 @@ def place(
         held = {slot: homes[edge] for slot, edge in enumerate(node.inputs) if edge in homes}
         if held and not is_call(node):
             devices[node] = next(iter(held.values()))
+        elif node.op == "Identity" and node.inputs and not node.proto.device:
+            # TensorFlow puts one of these before each result, which is to stay where it was made.
+            source = node.inputs[0].node
+            if source in devices and not is_call(source):
+                devices[node] = devices[source]
         if node.op in ("Identity", "IdentityN", *LOOPS):
             homes.update((Edge(node, slot), home) for slot, home in held.items())
         elif node.op == "VarHandleOp":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from eagerfleet_proto import eager_rpc, tensors
@@ -15,7 +14,8 @@ from eagerfleet_worker.eager.context import Argument, Context, Invocation, Packe
 from eagerfleet_worker.eager.functions import executor
 from eagerfleet_worker.eager.functions.partition import Part
 from eagerfleet_worker.eager.functions.program import Program
-from eagerfleet_worker.eager.scope import Scope, as_status, failure_of, gather
+from eagerfleet_worker.eager.promise import Promise, as_status, gather
+from eagerfleet_worker.eager.scope import Scope
 
 
 class Left(NamedTuple):
@@ -38,7 +38,7 @@ class Plan:
             self._registrations.append(context.enqueue(part.device.owner, pb.QueueItem(register_function=registration)))
 
     def is_usable(self, context: Context) -> bool:
-        return self.view is context.view and not any(each.done() and failure_of(each) for each in self._registrations)
+        return self.view is context.view and not any(each.failure() for each in self._registrations)
 
     def retire(self, context: Context) -> None:
         for part in self._parts[1:]:
@@ -58,7 +58,7 @@ class Plan:
         context.engine.rendezvous.open(step_id, context)
         invocation = Invocation(context, scope, step_id, depth)
         try:
-            calls: list[Future[Any]] = [_start(invocation, part, arguments, op_id) for part in self._parts[1:]]
+            calls: list[Promise[Any]] = [_start(invocation, part, arguments, op_id) for part in self._parts[1:]]
             own_run = executor.start(self._program, _fed(self._parts[0], arguments), invocation)
             own, *replies = scope.wait(gather([own_run, *calls]))
         except Exception as error:
@@ -89,7 +89,7 @@ def _fed(part: Part, arguments: Sequence[Argument]) -> list[Any]:
 
 def _start(
     invocation: Invocation, part: Part, arguments: Sequence[Argument], op_id: int
-) -> Future[pb.RunComponentFunctionResponse]:
+) -> Promise[pb.RunComponentFunctionResponse]:
     context, scope, step_id, _ = invocation
     request = pb.RunComponentFunctionRequest(context_id=context.id, output_num=part.results)
     operation = request.operation
@@ -106,8 +106,8 @@ def _start(
     return call
 
 
-def _cancel_on_failure(scope: Scope, done: Future[Any]) -> None:
-    if error := failure_of(done):
+def _cancel_on_failure(scope: Scope, done: Promise[Any]) -> None:
+    if error := done.failure():
         scope.cancel(error)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from eagerfleet_proto import eager_rpc
 from eagerfleet_proto.status import StatusError, invalid
+from eagerfleet_proto.stubs.tf_graph_pb2 import AttrValue
 from eagerfleet_worker.eager.functions.graph import Graph, Node, at_node
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ PRIMITIVES = {
     "Exit": Primitive(Kind.EXIT, 1, ("output",)),
     "NextIteration": Primitive(Kind.NEXT_ITERATION, 1, ("output",)),
 }
-# They cost no kernel call, and they let a packed tensor through.
+# These are too common to spend a kernel call on.
 _PASSES = {"Identity": 1, "NoOp": 0}
 
 
@@ -94,10 +95,17 @@ def required(attrs: Mapping[str, Any], name: str, kind: type[T], default: T | No
     return value
 
 
-def transfer_key(attrs: Mapping[str, Any]) -> str:
+def transfer_key(protos: Mapping[str, AttrValue]) -> str:
     """The rendezvous key of a send or a receive, outside any loop."""
-    sender, receiver, name = (required(attrs, each, str) for each in ("send_device", "recv_device", "tensor_name"))
-    return eager_rpc.rendezvous_key(sender, required(attrs, "send_device_incarnation", int), receiver, name)
+    for name in ("send_device", "send_device_incarnation", "recv_device", "tensor_name"):
+        if name not in protos:
+            raise invalid(f"Attribute {name!r} is missing")
+    return eager_rpc.rendezvous_key(
+        protos["send_device"].s.decode(errors="replace"),
+        protos["send_device_incarnation"].i,
+        protos["recv_device"].s.decode(errors="replace"),
+        protos["tensor_name"].s.decode(errors="replace"),
+    )
 
 
 def compile_graph(graph: Graph, bind: Callable[[Node], tuple[Kind, Any]]) -> Program:
@@ -141,7 +149,7 @@ def _classify(node: Node, entrances: Mapping[str, int], bind: Callable[[Node], t
     if len(node.inputs) != (max(len(node.inputs), 1) if inputs is None else inputs):
         raise invalid(f"{node.op} cannot take {len(node.inputs)} inputs")
     if kind in (Kind.SEND, Kind.RECEIVE):
-        return kind, transfer_key(node.attrs).removesuffix("0:0")
+        return kind, transfer_key(node.proto.attr).removesuffix("0:0")
     if kind is Kind.ENTER:
         name = required(node.attrs, "frame_name", str)
         loop = Loop(name, entrances[name], max(required(node.attrs, "parallel_iterations", int, 10), 1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import socket
 import threading
-from concurrent.futures import Future
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -14,7 +13,7 @@ from google.protobuf.message import DecodeError
 from eagerfleet_proto.rpc import Method, Received, Sent, split_address
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_worker.eager import threads
-from eagerfleet_worker.eager.scope import fail, succeed
+from eagerfleet_worker.eager.promise import Promise
 from eagerfleet_worker.eager.threads import Work
 from eagerfleet_worker.eager.transport import frames
 from eagerfleet_worker.eager.transport.connection import GREETING, Connection, Stream
@@ -42,8 +41,8 @@ class Client:
         self._lock = threading.Lock()
         self._connections: dict[str, _Callee] = {}
 
-    def call(self, address: str, method: Method[Sent, Received], request: Sent, origin: str = "") -> Future[Received]:
-        """Failing the future cancels the call. `origin` is added to the message of any failure at the far end."""
+    def call(self, address: str, method: Method[Sent, Received], request: Sent, origin: str = "") -> Promise[Received]:
+        """Failing the promise cancels the call. `origin` is added to the message of any failure at the far end."""
         data = frames.message(request.SerializeToString())
         while True:
             with self._lock:
@@ -53,11 +52,11 @@ class Client:
                     is_new = True
                 else:
                     is_new = False
-            future = connection.call(method, data, origin)
+            promise = connection.call(method, data, origin)
             if is_new:
                 threads.spawn(connection.dial)
-            if future:
-                return future
+            if promise:
+                return promise
 
     def disconnect(self, address: str, reason: str) -> None:
         """Fails the calls to `address`. A peer that is frozen or cut off would never do so."""
@@ -86,7 +85,7 @@ class _Callee(Connection):
     def on_closed(self) -> None:
         self._client.discard(self)
 
-    def call(self, method: Method[Any, Received], data: Any, origin: str) -> Future[Received] | None:
+    def call(self, method: Method[Any, Received], data: Any, origin: str) -> Promise[Received] | None:
         """None if the connection takes no more calls."""
         with self._lock:
             if self.is_closed or self.is_going_away:
@@ -97,8 +96,8 @@ class _Callee(Connection):
             opening = frame(frames.HEADERS, frames.END_HEADERS, number, _request_block(method.path))
             self.send(call, opening, data, frame(frames.DATA, frames.END_STREAM, number))
         self.flush()
-        call.future.add_done_callback(lambda _: self._finish(number))
-        return call.future
+        call.promise.add_done_callback(lambda _: self._finish(number))
+        return call.promise
 
     def _finish(self, number: int) -> None:
         if self.forget(number):
@@ -111,7 +110,7 @@ class _Callee(Connection):
 class _Request(Stream):
     def __init__(self, connection: Connection, number: int, method: Method[Any, Any], origin: str) -> None:
         super().__init__(connection, number)
-        self.future: Future[Any] = Future()
+        self.promise: Promise[Any] = Promise()
         self._method = method
         self._origin = origin
         self._reply: bytes | None = None
@@ -139,7 +138,7 @@ class _Request(Stream):
             except DecodeError as error:
                 self.abort(StatusError(Code.INTERNAL, f"The reply cannot be read: {error}"))
             else:
-                succeed(self.future, reply)
+                self.promise.succeed(reply)
 
     def abort(self, error: StatusError) -> None:
-        fail(self.future, StatusError(error.code, error.message + self._origin))
+        self.promise.fail(StatusError(error.code, error.message + self._origin))

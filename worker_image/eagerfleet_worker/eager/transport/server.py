@@ -8,7 +8,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
@@ -16,7 +15,8 @@ from google.protobuf.message import Message
 from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_worker.eager import limits, threads
-from eagerfleet_worker.eager.scope import Scope, as_status, failure_of
+from eagerfleet_worker.eager.promise import Promise, as_status
+from eagerfleet_worker.eager.scope import Scope
 from eagerfleet_worker.eager.threads import Work
 from eagerfleet_worker.eager.transport import frames
 from eagerfleet_worker.eager.transport.connection import GREETING, Connection, Stream
@@ -24,8 +24,8 @@ from eagerfleet_worker.eager.transport.frames import END_HEADERS, END_STREAM, HE
 
 # A message, or the pieces of one that is serialised already.
 Reply = Message | tuple[Buffer, ...]
-# Called for each request of a call, in order. A future frees the thread, and lets later requests go ahead.
-Handler = Callable[[Any, Scope], Reply | Future[Any]]
+# Called for each request of a call, in order. A promise frees the thread, and lets later requests go ahead.
+Handler = Callable[[Any, Scope], Reply | Promise[Any]]
 # Told the name of the method, the outcome and the seconds taken, for each request.
 Observer = Callable[[str, Code, float], None]
 
@@ -119,7 +119,7 @@ class _Call(Stream):
         self._scope = Scope()
         self._lock = threading.RLock()
         # With the time at which each request was taken up.
-        self._replies: deque[tuple[Reply | Future[Any] | StatusError, float]] = deque()
+        self._replies: deque[tuple[Reply | Promise[Any] | StatusError, float]] = deque()
         self._is_opened = self._is_working = self._is_ended = self._has_all_requests = self._has_failed = False
 
     def on_headers(self, headers: Headers, is_last: bool) -> Work | None:
@@ -170,7 +170,7 @@ class _Call(Stream):
 
     def _take_up(self, route: Route, data: bytes) -> None:
         started = time.perf_counter()
-        reply: Reply | Future[Any] | StatusError
+        reply: Reply | Promise[Any] | StatusError
         try:
             if len(self._replies) >= MAX_AWAITED_REPLIES:
                 raise limits.exceeded(MAX_AWAITED_REPLIES, "requests behind a `_Recv` that waits")
@@ -179,7 +179,7 @@ class _Call(Stream):
             reply = as_status(error)
             self._has_failed = True
         self._replies.append((reply, started))
-        if isinstance(reply, Future):
+        if isinstance(reply, Promise):
             reply.add_done_callback(self._answer)
         else:
             self._answer()
@@ -192,10 +192,10 @@ class _Call(Stream):
         with self._lock:
             while self._replies and not error:
                 reply, started = self._replies[0]
-                if isinstance(reply, Future):
+                if isinstance(reply, Promise):
                     if not reply.done():
                         break
-                    reply = failure_of(reply) or reply.result()
+                    reply = reply.failure() or reply.result()
                 self._replies.popleft()
                 error = self._send(reply)
                 answered.append((error.code if error else Code.OK, started))
