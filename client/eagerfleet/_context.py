@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import math
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +23,7 @@ from eagerfleet._errors import DeadlineExceededError, Error, OpError
 from eagerfleet._fleet import Fleet, Health, membership_of
 from eagerfleet._follower import Follower
 from eagerfleet._function import Function, RunMetadata
-from eagerfleet._link import Terms
+from eagerfleet._link import CLOSED, Terms
 from eagerfleet._tape import GradientTape
 from eagerfleet._tensor import LOCAL, Tensor, as_dtype
 from eagerfleet._variable import TaskVariable, Variable
@@ -82,7 +84,9 @@ class Context:
         self._owned.callback(self._dispatcher.lanes.close)
         self._owned.callback(self._fleet.close)
         # Tensors keep the dispatcher, so a context that was never closed works for as long as they do.
-        self._is_open = weakref.finalize(self._dispatcher, self._owned.close)
+        weakref.finalize(self._dispatcher, _close_aside, self._owned).atexit = False
+        atexit.register(self._owned.close)
+        self._owned.callback(atexit.unregister, self._owned.close)
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +96,7 @@ class Context:
 
     def close(self) -> None:
         """Frees what the context holds on its tasks. Variables that are shared by name stay."""
-        self._is_open()
+        self._owned.close()
 
     # The cluster
 
@@ -105,6 +109,11 @@ class Context:
     def epoch(self) -> int:
         """Rises with each change of the tasks."""
         return self._fleet.membership.epoch
+
+    @property
+    def server_def(self) -> ServerDef:
+        """The tasks that serve ops, at the addresses that they have now."""
+        return serverdef.server_def(self._fleet.addresses, CLIENT)
 
     def wait_for_epoch(self, epoch: int, timeout: float | None = None) -> int:
         """Waits for that epoch or a later one, and returns the one reached."""
@@ -278,8 +287,8 @@ class Context:
         old.close()
 
     def _read_server_def(self, given: Any) -> tuple[dict[Task, str], ConfigProto]:
-        if not self._is_open.alive:
-            raise Error("the context is closed")
+        if self._fleet.is_closed:
+            raise Error(CLOSED)
         if self._fleet.terms.is_followed:
             raise Error("this context follows its Cluster; for one that you steer, call eagerfleet.Context()")
         parsed = _as_server_def(given)
@@ -290,6 +299,11 @@ class Context:
             if device_name(task.tf_name).owner != task or not address.rpartition(":")[2].isdigit():
                 raise OpError(Code.INVALID_ARGUMENT, f"{task.tf_name} needs an address like HOST:PORT, not {address!r}")
         return addresses, parsed.default_session_config
+
+
+def _close_aside(owned: ExitStack) -> None:
+    """The collector may run in any thread and under any lock, gRPC's too."""
+    threading.Thread(target=owned.close, daemon=True).start()
 
 
 def _as_server_def(given: Any) -> ServerDef:

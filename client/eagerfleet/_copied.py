@@ -40,7 +40,7 @@ class CopiedVariable(Variable):
         self._sequence = itertools.count(1)
         # The holders remember only a client's last number, so it has one update under way at a time.
         self._updating = threading.Lock()
-        value = self.dispatcher.input_of(initial)
+        value = self._fetched(initial)
         self._attrs["uid"] = int(self._ask(copies_rpc.OPEN_OP, [value], copies=copies, client=self._client)[0])
 
     def delete(self) -> None:
@@ -65,7 +65,7 @@ class CopiedVariable(Variable):
 
     def _update(self, op: str, value: Tensor) -> None:
         def work() -> list[Array]:
-            inputs = [self.dispatcher.input_of(plain)]
+            inputs = [self._fetched(plain)]
             with self._updating:
                 sequence = next(self._sequence)
                 return self._ask(copies_rpc.UPDATE_OP, inputs, update=op, client=self._client, sequence=sequence)
@@ -77,16 +77,20 @@ class CopiedVariable(Variable):
         else:
             work()
 
+    def _fetched(self, tensor: Tensor) -> Array:
+        """An op can be sent again only if its input is not lost with the task that it was first sent to."""
+        value = self.dispatcher.input_of(tensor)
+        return value.fetch() if isinstance(value, _remote.Handle) else value
+
     def _refuse_tracing(self) -> None:
         if self.dispatcher.scope.trace is not None:
             raise Error(f"{self!r} has copies, so a traced function cannot use it: pass it `variable.read()`")
 
-    def _ask(self, name: str, inputs: Sequence[_remote.Input], **attrs: Any) -> list[Array]:
+    def _ask(self, name: str, inputs: Sequence[Array], **attrs: Any) -> list[Array]:
         fleet = self._fleet
         deadline = time.monotonic() + fleet.terms.timeout
         is_repeat, obstacle = False, "no `numpy` task runs"
         while seconds_until(deadline):
-            _remote.check_held(inputs)
             membership = fleet.membership
             op = Op(name, self._attrs | attrs | {"epoch": membership.epoch, "is_repeat": is_repeat}, ())
             task = self._choose(membership)

@@ -12,7 +12,7 @@ from contextlib import suppress
 import grpc
 
 from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError
-from eagerfleet._link import CLOSED, COURTESY_SECONDS, OUTAGES, Link, Terms, close_links, seconds_until
+from eagerfleet._link import CLOSED, OUTAGES, Link, Terms, close_links, seconds_until
 from eagerfleet_proto import eager_rpc, serverdef
 from eagerfleet_proto.membership import Membership, Task
 from eagerfleet_proto.names import DeviceName
@@ -55,7 +55,13 @@ class Fleet:
 
     @property
     def addresses(self) -> dict[Task, str]:
-        return serverdef.direct_addresses(self.membership)
+        membership = self.membership
+        known = serverdef.direct_addresses(membership)
+        return {task: address for task, address in known.items() if membership.jobs[task.job].engine != "command"}
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
 
     @property
     def links(self) -> list[Link]:
@@ -137,9 +143,7 @@ class Fleet:
         with ThreadPoolExecutor(MAX_PARALLEL_OPENS) as pool:
             outcomes = {task: pool.submit(join, task) for task in sorted(addresses)}
         if failures := {task: error for task, outcome in outcomes.items() if (error := outcome.exception())}:
-            close_links([link for task, link in joined.items() if task not in failures], CLOSED)
-            for link in joined.values():
-                link.end(CLOSED)
+            close_links(list(joined.values()), CLOSED)
             raise _not_joined(failures, init_timeout)
         with self._changed:
             outgoing = [link for link in self.links if link.task in joined or link.task not in addresses]
@@ -219,7 +223,7 @@ class Fleet:
 def _end_unless_ahead(link: Link, loss: str) -> None:
     """An engine restarts in place before the membership says so. The link may be to the new one already."""
     try:
-        link.probe(time.monotonic() + COURTESY_SECONDS, waits=False)
+        link.probe(time.monotonic() + link.terms.timeout, waits=False)
     except Error:
         link.end(loss or "it restarted")
 

@@ -186,6 +186,8 @@ class Link:
         self._channel.close()
 
     def start_closing(self) -> grpc.Future[Any] | None:
+        if not self._addresses:
+            return None
         # A view that is too old closes nothing, and the answer to an update may have been lost.
         request = pb.CloseContextRequest(context_id=self.terms.context_id, context_view_id=self._view + 1)
         with suppress(ValueError):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from eagerfleet_proto.signatures import Argument, Signature, signature_of
 
 from eagerfleet._errors import OpError, reported
 from eagerfleet._tensor import Operand, Tensor, as_array, as_dtype
 from eagerfleet_proto import attrs as attr_codec
 from eagerfleet_proto.membership import Task
+from eagerfleet_proto.signatures import Argument, Signature, signature_of
 from eagerfleet_proto.status import Code, invalid
 from eagerfleet_proto.stubs.tf_eager_pb2 import Operation
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef

@@ -62,7 +62,7 @@ def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, in
             link.register(op.function)
         return evaluate(link, op, inputs, device) if inline else execute(link, op, inputs, device, peers)
 
-    check_held(inputs)
+    _check_held(inputs)
     link = fleet.link(task)
     try:
         return attempt(link)
@@ -70,7 +70,7 @@ def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, in
         if not link.loss or op.is_collective or op.tasks - {task}:
             raise
     # All that the op did went with its task, so the successor may run it. Only once: it may be what killed the task.
-    check_held(inputs)
+    _check_held(inputs)
     return attempt(fleet.link(task))
 
 
@@ -96,7 +96,7 @@ def evaluate(link: Link, op: Op, inputs: Sequence[Input], device: DeviceName) ->
 def _send(
     link: Link, op: Op, inputs: Sequence[Input], device: DeviceName, op_id: int, peers: Sequence[Link]
 ) -> pb.QueueResponse:
-    check_held(inputs)
+    _check_held(inputs)
     if device not in link.devices:
         raise OpError(Code.INVALID_ARGUMENT, f"there is no {device}; its task has {', '.join(map(str, link.devices))}")
     arrived = [value if isinstance(value, np.ndarray) else _on(link, value, op) for value in inputs]
@@ -115,7 +115,7 @@ def _send(
     return link.send(request, peers)
 
 
-def check_held(inputs: Sequence[Input]) -> None:
+def _check_held(inputs: Sequence[Input]) -> None:
     for value in inputs:
         if isinstance(value, Handle):
             value.link.check()

@@ -106,6 +106,7 @@ def test_the_successor_serves_it_again_and_a_newcomer_finds_it(engines):
 def test_copies_go_to_different_nodes(engines):
     nodes = {"worker/0": "a", "worker/1": "a", "worker/2": "b"}
     engines.tell(engines.announce(engines.next_epoch({name: {"node": node} for name, node in nodes.items()})), *nodes)
+    engines.settle()
     with engines.connect() as ctx:
         w = ctx.variable(7, device=T0, copies=2)
         for name in ("worker/0", "worker/1"):

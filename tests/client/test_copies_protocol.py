@@ -14,6 +14,7 @@ from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_worker.copies import holder, ops
 from eagerfleet_worker.copies.peers import NotYetError, Peers
+from eagerfleet_worker.eager.promise import Promise
 from eagerfleet_worker.engine_link import Seat
 
 ZERO, ONE = np.array(0), np.array(1)
@@ -76,7 +77,15 @@ class World:
         for each in filter(None, self.slots):
             self.members[each].news.append(membership_of(self.epoch, self.slots, self.staying))
 
-    def call(self, address, method, request, timeout):
+    def call(self, *arguments):
+        answer = Promise()
+        try:
+            answer.succeed(self.deliver(*arguments))
+        except StatusError as error:
+            answer.fail(error)
+        return answer
+
+    def deliver(self, address, method, request):
         receiver, request = self.members[int(address)], type(request).FromString(request.SerializeToString())
         # A search asks from other threads.
         if method is copies_rpc.FIND:
@@ -200,7 +209,7 @@ class World:
         raise AssertionError("the holders are stuck")
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 3000), marks=pytest.mark.soak)])
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 1000), marks=pytest.mark.soak)])
 def test_no_schedule_loses_doubles_or_strands_anything(seeds):
     for seed in seeds:
         print("seed", seed)

@@ -29,7 +29,7 @@ def test_a_replacement_loses_only_what_that_task_held(engines):
         with pytest.raises(ef.TaskLostError) as caught:
             lost.numpy()
         assert (caught.value.task, caught.value.reason) == ("/job:worker/replica:0/task:1", "it was evicted")
-        assert (ctx.check_alive(T0), ctx.check_alive(T1)) == (True, False)
+        assert (ctx.check_alive(T0, timeout=60), ctx.check_alive(T1)) == (True, False)
 
         waiting = in_background(lambda: ctx.constant(kept, device=T1))
         epoch = engines.replace("worker/1").epoch

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import eagerfleet as ef
-from tests.client.support import T0, T1, cpu, gauge, refused
+from tests.client.support import T0, T1, Steered, cpu, gauge, refused
 from tests.support.waiting import eventually
 
 A = np.array([[1, 2], [3, 4]], np.float32)
@@ -78,15 +78,15 @@ def test_run_metadata_holds_the_graph_of_each_device(ctx):
     }
 
 
-def test_a_function_is_registered_once_and_removed_when_dropped(shared_engines, numpy_ctx):
-    engine = shared_engines["worker/0"]
-    before = gauge(engine, "functions")
-    double = numpy_ctx.function(lambda x: x + x)
-    double(double(A))
-    assert gauge(engine, "functions") == before + 1
-    del double
-    gc.collect()
-    eventually(lambda: gauge(engine, "functions") == before)
+def test_a_function_is_registered_once_and_removed_when_dropped():
+    with Steered(worker=1) as engines, engines.connect() as ctx:
+        double = ctx.function(lambda x: x + x)
+        with ctx.device(T0):
+            double(double(A))
+        assert gauge(engines["worker/0"], "functions") == 1
+        del double
+        gc.collect()
+        eventually(lambda: gauge(engines["worker/0"], "functions") == 0)
 
 
 def test_what_cannot_be_traced_says_why(numpy_ctx):

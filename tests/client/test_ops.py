@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagerfleet as ef
-from tests.client.support import T0, T1, cpu, gauge, refused
+from tests.client.support import T0, T1, Steered, cpu, gauge, refused
 from tests.support.waiting import eventually
 
 A = np.array([[1, 2], [3, 4]], np.float32)
@@ -149,26 +149,22 @@ def test_a_name_finds_its_variable_until_that_is_deleted(ctx):
     assert ctx.variable(1.0, name="w", device=T0).numpy() == 1
 
 
-def test_dropping_the_last_reference_frees_the_tensor_everywhere(shared_engines, numpy_ctx):
-    def handles():
-        return [gauge(shared_engines[name], "handles") for name in ("worker/0", "worker/1")]
+def test_dropping_the_last_reference_frees_a_tensor_and_in_the_end_its_context():
+    def count(name):
+        return [gauge(engine, name) for engine in engines.holders.values()]
 
-    before = handles()
-    a = numpy_ctx.constant(A, device=T0)
-    b = numpy_ctx.constant(a, device=T1)
-    assert handles() == [before[0] + 1, before[1] + 2]
-    del a, b
-    eventually(lambda: handles() == before)
-
-
-def test_a_context_that_is_dropped_closes_once_its_tensors_are(shared_engines):
-    before = gauge(shared_engines["worker/0"], "contexts")
-    a = shared_engines.connect().constant(A, device=T0)
-    gc.collect()
-    assert_array_equal((a + a).numpy(), A + A)
-    del a
-    gc.collect()
-    eventually(lambda: gauge(shared_engines["worker/0"], "contexts") == before)
+    with Steered(worker=2) as engines:
+        ctx = engines.connect()
+        a = ctx.constant(A, device=T0)
+        b = ctx.constant(a, device=T1)
+        assert count("handles") == [1, 2]
+        del a, ctx
+        gc.collect()
+        eventually(lambda: count("handles") == [0, 1])
+        assert_array_equal(b.numpy(), A)
+        del b
+        gc.collect()
+        eventually(lambda: count("contexts") == [0, 0])
 
 
 def test_a_closed_context_says_so(numpy_ctx):

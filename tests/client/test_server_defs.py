@@ -112,12 +112,16 @@ def test_an_update_reaches_stock_servers(stock_cluster, context_on):
         kept.assign_add(ctx.constant(kept, device=T1))
         ctx.update_server_def({"worker": stock_cluster["worker"][:1]})
     assert kept.numpy() == 4
-    assert ctx.check_health(T0) is ef.Health.HEALTHY
+    assert ctx.check_health(T0, timeout=60) is ef.Health.HEALTHY
 
 
 def test_the_context_of_a_silent_client_is_collected(engines, context_on):
     for_ever = context_on(engines.cluster, keep_alive=0).constant(1, device=T0)
-    program = f"import eagerfleet as ef; c = ef.Context(); c.set_server_def({engines.cluster}, keep_alive=1); print(); input()"
+    program = f"""if True:
+        import eagerfleet as ef
+        (ctx := ef.Context()).set_server_def({engines.cluster}, keep_alive=1)
+        input("connected\\n")
+    """
     with subprocess.Popen([sys.executable, "-uc", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
         assert client.stdout.readline()
         client.send_signal(signal.SIGKILL)

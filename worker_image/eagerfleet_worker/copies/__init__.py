@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def install(engine: Engine) -> None:
-    holder = Holder(Peers(engine.config.incarnation, engine.call), engine.take_over_settling())
+    holder = Holder(Peers(engine.config.incarnation, engine.client.call), engine.take_over_settling())
     engine.on_seat(holder.take_seat)
     engine.serve(copies_rpc.STORE, holder.store)
     engine.serve(copies_rpc.FIND, holder.find)

@@ -67,8 +67,8 @@ class Holder:
 
     def take_seat(self, seat: Seat) -> None:
         with self._changed:
-            self.peers.use_key(seat.peer_key)
             self.view = View(seat.membership)
+            self.peers.enter(self.view, seat.peer_key)
             self._unsettled = {key for key, version in self.versions.items() if version.value is not None}
             self._settle_or_move()
             self._changed.notify_all()
@@ -193,6 +193,6 @@ def _revised(copy: pb.Copy, **changes: Any) -> pb.Copy:
     revised = pb.Copy()
     revised.CopyFrom(copy)
     for field in changes:
-        revised.ClearField(field)  # type: ignore[arg-type]
+        revised.ClearField(field)
     revised.MergeFrom(pb.Copy(**changes))
     return revised

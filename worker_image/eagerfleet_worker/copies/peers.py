@@ -6,15 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from eagerfleet_proto import copies_rpc, tensors
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.membership import Membership, Task
 from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs import copies_pb2 as pb
 from eagerfleet_proto.tensors import Array
 from eagerfleet_worker.copies.placement import View
+from eagerfleet_worker.eager.promise import Promise
+from eagerfleet_worker.eager.scope import Scope
 
 CALL_SECONDS = 60.0
 ASKED_AT_ONCE = 16
+GONE = StatusError(Code.UNAVAILABLE, "it has left the membership")
 
 
 class NotYetError(Exception):
@@ -22,13 +25,21 @@ class NotYetError(Exception):
 
 
 class Peers:
-    def __init__(self, incarnation: int, call: Callable[[str, Method[Any, Any], Any, float], Any]) -> None:
+    def __init__(self, incarnation: int, call: Callable[[str, Method[Any, Any], Any], Promise[Any]]) -> None:
         self.me = incarnation
         self._call = call
         self._proof = b""
+        self._latest = View(Membership())
+        # The calls under way, and to whom.
+        self._waits: dict[Scope, int] = {}
 
-    def use_key(self, peer_key: bytes) -> None:
+    def enter(self, view: View, peer_key: bytes) -> None:
+        """Ends the calls to those who are gone. One that is frozen would never answer."""
         self._proof = hmac.digest(peer_key, b"copies", "sha256") if peer_key else b""
+        self._latest = view
+        for wait, peer in self._waits.copy().items():
+            if peer not in view.living:
+                wait.cancel(GONE)
 
     def authenticate(self, envelope: pb.Envelope) -> None:
         if not self._proof or not hmac.compare_digest(envelope.proof, self._proof):
@@ -68,7 +79,14 @@ class Peers:
     def _ask(self, view: View, peer: int, method: Method[Any, Any], request: Any) -> Any:
         task = view.living[peer]
         request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
+        answer, wait = self._call(view.slots[task].address, method, request), Scope()
+        self._waits[wait] = peer
+        if peer not in self._latest.living:
+            wait.cancel(GONE)
         try:
-            return self._call(view.slots[task].address, method, request, CALL_SECONDS)
+            return wait.wait(answer, CALL_SECONDS)
         except StatusError as error:
             raise NotYetError(f"{task} did not confirm: {error}") from None
+        finally:
+            del self._waits[wait]
+            answer.fail(GONE)
