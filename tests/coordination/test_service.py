@@ -212,7 +212,7 @@ async def test_a_new_coordinator_goes_on_without_one_silent_agent(stage):
 
 @staged
 async def test_a_replaced_coordinator_that_still_runs_acknowledges_nothing_behind_its_successor(stage):
-    old = await stage.cluster()
+    old = await stage.cluster(2)
     await old.call(methods.INSERT, key="a")
     new = await stage.coordinator()
     await new.call(methods.INSERT, key="b")

@@ -12,13 +12,20 @@ import numpy as np
 import pytest
 
 import eagerfleet as ef
-from eagerfleet._group.collectives import BLOCK_BYTES, MAX_EARLY_MESSAGES, Collectives
+from eagerfleet._group.collectives import MAX_EARLY_MESSAGES, Collectives
 from eagerfleet._group.linking import Credentials, Linker
 from eagerfleet._group.mesh import Mesh
+from eagerfleet._group.recycler import MIN_BYTES, Recycler
 from eagerfleet_proto.rpc import split_address
 
 CREDENTIALS = Credentials(b"peer key", b"group id")
 LARGE = 16 << 20
+BLOCK_BYTES = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("eagerfleet._group.collectives.BLOCK_BYTES", BLOCK_BYTES)
 
 
 def on_all(members, work):
@@ -191,7 +198,7 @@ def test_receiving_from_a_member_that_is_in_a_collective_fails_rather_than_deadl
     assert "barrier" in str(errors[0])
 
 
-@pytest.mark.parametrize("transfers", [1, 2, 5, 9, 10])
+@pytest.mark.parametrize("transfers", [0, 1, 2, 5, 9])
 def test_a_member_lost_in_mid_transfer_leaves_the_whole_result_or_none(transfers):
     inputs = arrays(3, 2 * BLOCK_BYTES, np.float32)
     with group_of(3) as members:
@@ -204,7 +211,7 @@ def test_a_member_lost_in_mid_transfer_leaves_the_whole_result_or_none(transfers
 
         victim.transfer = transfer_until_death
         first, lost, last = on_all(members, lambda member: member.all_reduce(inputs[member.mesh.rank], "sum"))
-    assert isinstance(lost, KeyboardInterrupt) or transfers == 10
+    assert isinstance(lost, KeyboardInterrupt)
     for outcome in (first, last):
         if not isinstance(outcome, ef.MembershipChanged):
             assert_same_bits([outcome], reduce(np.add, inputs))
@@ -280,3 +287,21 @@ def test_a_reduction_needs_little_memory_beyond_its_result():
             tracemalloc.stop()
     assert_same_bits(results, 2 * source)
     assert peak < 2 * LARGE * 1.25
+
+
+@pytest.mark.parametrize("keep", [lambda array: array[1:].T.view(np.int8), memoryview, np.from_dlpack])
+def test_a_results_memory_is_used_again_only_when_nothing_refers_to_it(keep):
+    recycler = Recycler()
+
+    def allocate():
+        return recycler.empty((MIN_BYTES,), np.dtype(np.uint8))
+
+    first = allocate()
+    first[-1], kept = 7, keep(first)
+    del first
+    second = allocate()
+    second[-1] = 8
+    del second
+    assert kept[-1] == 7
+    del kept
+    assert allocate()[-1] == 7

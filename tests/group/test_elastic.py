@@ -62,6 +62,6 @@ def test_a_state_is_read_only_and_keeps_its_layout(shared):
 
 def test_a_newcomer_does_not_start_over_when_its_peers_have_finished(tmp_path):
     with puppets(tmp_path, 2) as troupe:
-        troupe[0].start("os._exit(0)")
-        assert troupe[1]("(group := ef.join()).size, (elastic := ef.Elastic(group, {'n': 0})).step") == (1, 0)
-        assert troupe[1](run(3)) == ([], 0)
+        troupe[1].start("os._exit(0)")
+        assert troupe[0]("(group := ef.join()).size, (elastic := ef.Elastic(group, {'n': 0})).step") == (1, 0)
+        assert troupe[0](run(3)) == ([], 0)

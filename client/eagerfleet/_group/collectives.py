@@ -6,7 +6,7 @@ bulk data moves. A small array travels with that announcement.
 
 import json
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -29,9 +29,8 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 # Up to this many bytes to all peers together, one round trip beats moving less.
 INLINE_BYTES = 128 << 10
-# A large array is reduced in blocks that stay in the cache, unless each member's share would be tiny.
-BLOCK_BYTES = 1 << 20
-MIN_SHARE_BYTES = 128 << 10
+# A large array is reduced block by block, so that the room for the peers' shares is small and stays in the cache.
+BLOCK_BYTES = 8 << 20
 MAX_KEY_CHARACTERS = 1024
 MAX_EARLY_MESSAGES = 1024
 MAX_EARLY_BYTES = 1 << 30
@@ -39,8 +38,9 @@ NOTHING = memoryview(b"")
 
 
 class Collectives:
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Mesh, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty) -> None:
         self.mesh = mesh
+        self._allocate = allocate
         # Messages that came before their `receive`, with their sender and key.
         self._early: deque[tuple[int, str, Array]] = deque()
 
@@ -48,7 +48,7 @@ class Collectives:
         """Members are combined in the order of their ranks, however large the array is."""
         source = _prepare(array)
         _check_reduction(op, source.dtype)
-        mesh, result = self.mesh, np.empty(source.shape, source.dtype)
+        mesh, result = self.mesh, self._allocate(source.shape, source.dtype)
         is_small = source.nbytes * (mesh.size - 1) <= INLINE_BYTES
         with mesh.operation(), np.errstate(all="ignore"):
             inline = self._announce(f"all_reduce({op}){label}", source, _bytes(source) if is_small else NOTHING)
@@ -63,7 +63,7 @@ class Collectives:
     def _reduce_in_blocks(self, op: str, source: Array, result: Array) -> None:
         """Each member reduces its share of a block, and hands that out while the shares of the next come in."""
         mesh, width = self.mesh, source.itemsize
-        share = min(max(BLOCK_BYTES // mesh.size, MIN_SHARE_BYTES) // width, -(-source.size // mesh.size))
+        share = -(-min(source.size, BLOCK_BYTES // width) // mesh.size)
         scratch = {peer: np.empty(share, source.dtype) for peer in mesh.peers}
         scratch_bytes = {peer: _bytes(buffer) for peer, buffer in scratch.items()}
         source_bytes, result_bytes = _bytes(source), _bytes(result)
@@ -89,7 +89,9 @@ class Collectives:
     def broadcast(self, array: ArrayLike, root: int) -> Array:
         source, mesh = _prepare(array), self.mesh
         self._check_rank(root)
-        result = source.copy() if mesh.rank == root else np.empty(source.shape, source.dtype)
+        result = self._allocate(source.shape, source.dtype)
+        if mesh.rank == root:
+            result[...] = source
         view = _bytes(result)
         with mesh.operation():
             self._announce(f"broadcast(root={root})", source)
@@ -117,7 +119,7 @@ class Collectives:
 
     def all_gather(self, array: ArrayLike, label: str = "") -> Array:
         source, mesh = _prepare(array), self.mesh
-        result = np.empty((mesh.size, *source.shape), source.dtype)
+        result = self._allocate((mesh.size, *source.shape), source.dtype)
         result[mesh.rank] = source
         with mesh.operation():
             self._announce(f"all_gather{label}", source)

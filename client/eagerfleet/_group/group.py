@@ -17,6 +17,7 @@ from eagerfleet._follower import Follower
 from eagerfleet._group.collectives import Array, Collectives
 from eagerfleet._group.linking import Credentials, Linker
 from eagerfleet._group.mesh import Mesh
+from eagerfleet._group.recycler import Recycler
 from eagerfleet_proto import tokens
 from eagerfleet_proto.coordination_rpc import JOIN
 from eagerfleet_proto.membership import Membership, Task
@@ -171,7 +172,7 @@ class Group:
             links = linker.link(Credentials(self._follower.peer_key, lineup.id), rank, len(tasks), lower, check)
         mesh = Mesh(rank, [str(task) for task in tasks], links, self._timeout)
         with self._lock:
-            self._lineup, self._collectives = lineup, Collectives(mesh)
+            self._lineup, self._collectives = lineup, Collectives(mesh, Recycler().empty)
             change = "the group is closed" if self._is_closed else find_change(lineup, self._membership)
         if change:
             mesh.close(change)
