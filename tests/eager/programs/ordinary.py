@@ -148,8 +148,8 @@ def variable_of_the_client(a, b):
 @case
 def arguments_and_results_on_other_tasks(a, b):
     x, y = on(b, tf.square, data(3)), on(b, tf.exp, data(3))
-    far, near, home = tf.function(lambda x, y: (on(b, tf.add, x, y), x * y, on(LOCAL, tf.subtract, x, y)))(x, y)
-    return [far, near, far + near + home, tf.function(lambda x: x)(y), far.backing_device == b]
+    far, near, other = tf.function(lambda x, y: (on(b, tf.add, x, y), x * y, on(LOCAL, tf.subtract, x, y) + 1))(x, y)
+    return [far, near, far + near + other, tf.function(lambda x: x)(y), far.backing_device == b]
 
 
 @case

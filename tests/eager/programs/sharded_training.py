@@ -4,6 +4,7 @@ Usage: CLUSTER='{"ps": [...]}' python -m tests.eager.programs.sharded_training D
 """
 
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from eagerfleet_proto.ports import Reservation
+from tests.conformance.ps_training import worker
 
 ROWS = 101
 
@@ -20,7 +22,10 @@ ROWS = 101
 def main(directory, victim=None):
     ports = [Reservation("127.0.0.1") for _ in range(2)]
     workers = {"worker": [f"127.0.0.1:{each.port}" for each in ports]}
-    servers = [tf.distribute.Server(workers, job_name="worker", task_index=index) for index in range(2)]
+    # In one process, TensorFlow's servers would share a pool of threads, and could use it up waiting for each other.
+    for index in range(2):
+        arguments = workers["worker"], index, os.getpid()
+        multiprocessing.get_context("fork").Process(target=worker, args=arguments, daemon=True).start()
     cluster = tf.train.ClusterSpec(workers | {"ps": json.loads(os.environ["CLUSTER"])["ps"]})
     strategy = tf.distribute.ParameterServerStrategy(
         tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc"),
@@ -34,7 +39,7 @@ def main(directory, victim=None):
         head.build((None, 8))
         optimizer = keras.optimizers.Adam(0.02)
         optimizer.build(head.trainable_variables)
-    assert len({shard.device for shard in table.variables}) == len(servers), table
+    assert len({shard.device for shard in table.variables}) == 2, table
 
     def replica_step(ids):
         with tf.GradientTape() as tape:
@@ -85,4 +90,4 @@ def main(directory, victim=None):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-    os._exit(0)  # TensorFlow's servers cannot be stopped.
+    os._exit(0)  # TensorFlow would wait for the lost ps.
