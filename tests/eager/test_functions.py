@@ -139,6 +139,7 @@ RECURSION = [node(name, "PartitionedCall", "x", f=Function("f"), Tin=[F8], Tout=
         ([node("y", "Exit", "x")], "INVALID_ARGUMENT", "in no loop"),
         ([node("y", "Identity", "x", on="ps/0")], "INVALID_ARGUMENT", "unknown device"),
         ([node("y", "If", "x", Tout=[F8])], "INVALID_ARGUMENT", "then_branch"),
+        ([node("y", "_Arg", T=F8, index=0)], "INVALID_ARGUMENT", "signature"),
         ([node("y", "NoSuchOp", "x")], "UNIMPLEMENTED", "NoSuchOp"),
         ([node("y", "_SwitchN", "x", "x", num_outs=2**40)], "RESOURCE_EXHAUSTED", "outputs of one node"),
         (RECURSION, "RESOURCE_EXHAUSTED", "64 nested calls"),

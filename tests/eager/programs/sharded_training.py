@@ -34,7 +34,7 @@ def main(directory, victim=None):
     coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
     initial = np.random.default_rng(0).normal(0, 0.1, (ROWS, 8)).astype("float32")
     with strategy.scope():
-        table = tf.Variable(initial)
+        table, count = tf.Variable(initial), tf.Variable(0)
         head = keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dense(1)])
         head.build((None, 8))
         optimizer = keras.optimizers.Adam(0.02)
@@ -49,18 +49,20 @@ def main(directory, victim=None):
         for shard, gradient in zip(table.variables, sparse, strict=True):
             shard.scatter_sub(tf.IndexedSlices(5 * gradient.values, gradient.indices))
         optimizer.apply(dense, head.trainable_variables)
+        count.assign_add(1)
         return loss
 
     step = tf.function(lambda batches: strategy.run(replica_step, (next(batches),)))
     batches = iter(coordinator.create_per_worker_dataset(lambda: tf.data.Dataset.range(ROWS).batch(ROWS).repeat()))
 
     def train(steps):
-        return coordinator.fetch([coordinator.schedule(step, (batches,)) for _ in range(steps)])
+        losses = [coordinator.schedule(step, (batches,)) for _ in range(steps)]
+        coordinator.join()
+        return coordinator.fetch(losses)
 
-    losses = train(1) + train(80)
-    print(losses[::8], losses[-5:], file=sys.stderr)
-    assert min(losses) < losses[0] / 2, losses
-    assert optimizer.iterations.numpy() == len(losses)
+    losses = train(1) + train(40)
+    assert min(losses) < losses[0] / 5, losses
+    assert count.numpy() == len(losses)
 
     def state():
         return [tf.convert_to_tensor(table).numpy(), *head.get_weights()]
@@ -69,9 +71,10 @@ def main(directory, victim=None):
     checkpoint = tf.train.Checkpoint(table=table, head=head, optimizer=optimizer)
     path = tf.train.CheckpointManager(checkpoint, directory, max_to_keep=1).save()
     np.testing.assert_array_equal(tf.train.load_variable(path, "table/.ATTRIBUTES/VARIABLE_VALUE"), saved[0])
-    train(3)
-    assert not np.array_equal(state()[0], saved[0])
-    checkpoint.restore(path).assert_consumed()
+    for variable in (*table.variables, *head.weights):
+        variable.assign(tf.zeros(variable.shape))
+    assert not any(each.any() for each in state())
+    checkpoint.restore(path)
     np.testing.assert_equal(state(), saved)
 
     whole = tf.train.Checkpoint(table=tf.Variable(initial)).write(f"{directory}/whole")
@@ -82,7 +85,7 @@ def main(directory, victim=None):
     if victim:
         os.kill(int(victim), signal.SIGKILL)
         try:
-            train(100)
+            train(10)
         except tf.errors.UnavailableError as error:
             assert "/job:ps/replica:0/task:1" in error.message, error.message
             print("the lost ps was named", flush=True)

@@ -61,6 +61,3 @@ class Scope:
                 self.check()
                 raise StatusError(Code.DEADLINE_EXCEEDED, f"No answer came within {timeout:g} s")
         return promise.result()
-
-
-fail = Promise.fail  # TEMP

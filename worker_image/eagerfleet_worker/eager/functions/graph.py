@@ -86,6 +86,8 @@ def read(
 
 def _read_node(proto: NodeDef, outputs_of: Callable[[str, Mapping[str, Any]], Outputs]) -> Node:
     try:
+        if proto.op == ARGUMENT:
+            raise invalid("A function's arguments belong in its signature")
         decoded = attrs.decode_all(proto.attr)
         return Node(proto.name, proto.op, proto, decoded, outputs_of(proto.op, decoded))
     except StatusError as error:
