@@ -137,6 +137,7 @@ def test_a_seeded_op_draws_on_and_an_unseeded_one_never_repeats(env):
     assert draw(Environment("")) != draw(Environment(""))
 
 
-def test_a_pattern_that_could_backtrack_for_hours_is_refused(env):
+@pytest.mark.parametrize("pattern", ["(a+)+b", "a*" * 20 + "b"])
+def test_a_pattern_that_could_backtrack_for_hours_is_refused(env, pattern):
     with fails("UNIMPLEMENTED", "repeated groups"):
-        run(env, "StaticRegexFullMatch", text(b"a" * 60), pattern="(a+)+b")
+        run(env, "StaticRegexFullMatch", text(b"a" * 60), pattern=pattern)

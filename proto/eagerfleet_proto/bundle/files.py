@@ -1,6 +1,7 @@
 """Files on any file system that fsspec knows."""
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -26,7 +27,8 @@ def _as_status(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         # Never UNAVAILABLE or ABORTED, which TensorFlow takes for a lost task.
-        code = _CODES.get(type(error), Code.UNKNOWN)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        code = Code.RESOURCE_EXHAUSTED if is_full else _CODES.get(type(error), Code.UNKNOWN)
         raise StatusError(code, f"{path}: {error.strerror or type(error).__name__}") from error
 
 

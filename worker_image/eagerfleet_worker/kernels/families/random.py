@@ -24,7 +24,7 @@ def _stateful(op: str, attrs: dict[str, Any], env: Environment, blocks: int) -> 
     """The next stretch of the op's stream. Without a seed, a fresh stream."""
     if not attrs["seed"] and not attrs["seed2"]:
         return Philox(int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(16)))
-    stream = (op, *attrs.values())
+    stream = (op, *sorted(attrs.items()))
     with _drawing:
         drawn = env.drawn.pop(stream, 0)
         env.drawn[stream] = drawn + blocks

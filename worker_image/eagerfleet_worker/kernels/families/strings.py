@@ -147,9 +147,10 @@ def split(x: Array, sep: Array, *, maxsplit: int) -> tuple[Any, Array, list[int]
 
 
 def _pattern(pattern: str) -> re.Pattern[str]:
-    # Python's engine backtracks, and a repeated group can hold it, and with it the whole task, for hours.
-    if re.search(r"\)[*+{]|\[\[:|\\[pPQC]", re.sub(r"\\[()\\]", "", pattern)):
-        raise unimplemented(f"patterns with repeated groups or named classes, such as {pattern!r}")
+    # Python's engine backtracks, and such patterns can hold it, and with it the whole task, for hours.
+    syntax = re.sub(r"\\[^pPQC]", "_", pattern)
+    if re.search(r"\)[*+{]|\[\[:|\\", syntax) or len(re.findall(r"[*+?{|]", syntax)) > 4:
+        raise unimplemented(f"patterns with repeated groups, named classes or over four choices, such as {pattern!r}")
     try:
         return re.compile(pattern, re.ASCII)
     except re.error as error:
