@@ -5,6 +5,9 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any
 
+# A failure timeout can be shortened while a tick lasts.
+MAX_TICK_SECONDS = 2.0
+
 
 async def woken(event: asyncio.Event, timeout: float | None) -> bool:
     """Waits for the event and takes it. False if the time ran out first."""
@@ -33,11 +36,11 @@ async def race(*coroutines: Coroutine[Any, Any, Any]) -> Any:
 
 
 async def tick(seconds: float) -> float:
-    """Sleeps, and returns the time to charge to a silent peer.
+    """Sleeps for that long, or a little if that is long, and returns the time to charge to a silent peer.
 
     That is at most twice the time asked for: while this process itself is stalled, it could not have heard anyone.
     """
     loop = asyncio.get_running_loop()
-    start = loop.time()
+    start, seconds = loop.time(), min(seconds, MAX_TICK_SECONDS)
     await asyncio.sleep(seconds)
     return min(loop.time() - start, 2 * seconds)

@@ -51,7 +51,7 @@ class Membership:
     @property
     def heartbeat(self) -> float:
         """Seconds between two signs of life on a stream."""
-        return min(self.settings.failure_timeout / HEARTBEATS_PER_TIMEOUT, 2.0)
+        return self.settings.failure_timeout / HEARTBEATS_PER_TIMEOUT
 
     @cached_property
     def holders(self) -> Mapping[str, Task]:

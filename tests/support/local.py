@@ -40,70 +40,17 @@ def is_alive(process):
         return False
 
 
-class LocalCluster:
-    def __init__(self, directory, jobs, *, options=(), **spec):
-        self.directory = Path(directory)
-        file = self.directory / "cluster.json"
-        file.write_text(json.dumps(manifest(jobs, **spec)))
-        self.lines = []
-        self.process = subprocess.Popen(
-            [EAGERFLEET, "run", *options, file],
-            env=os.environ | {"TMPDIR": str(directory)},
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-        env_file = Path(self.wait_for_line(r"source (\S+\.env)")[1])
-        self.env = dict(re.findall(r"export (\w+)=(\S+)", env_file.read_text()))
-        self.address, self.token = self.env["EAGERFLEET_ADDRESS"], self.env["EAGERFLEET_TOKEN"]
+class Remote:
+    """A Cluster that is reached through its coordinator."""
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.terminate()
-        self.end()
-
-    def _read(self):
-        with self.process.stderr:
-            for line in self.process.stderr:
-                self.lines.append(line.rstrip("\n"))
-                print(line, end="")
-
-    def end(self, timeout=120):
-        """The exit code of `run`, once all its output is read."""
-        try:
-            return self.process.wait(timeout)
-        finally:
-            self.process.kill()
-            self._reader.join(30)
-
-    def matches(self, pattern):
-        return [match for line in list(self.lines) if (match := re.search(pattern, line))]
-
-    def wait_for_line(self, pattern, timeout=120, count=1):
-        eventually(lambda: len(self.matches(pattern)) >= count or not self._reader.is_alive(), timeout, pattern)
-        found = self.matches(pattern)
-        assert len(found) >= count, f"`run` ended without {pattern!r}"
-        return found[count - 1]
+    def __init__(self, address, token):
+        self.address, self.token, self.endpoint = address, token, Endpoint(address, token)
 
     def connect(self, **options):
         return ef.connect(address=self.address, token=self.token, **options)
 
-    def cli(self, *arguments, **options):
-        return subprocess.run(
-            [EAGERFLEET, *arguments],
-            env=os.environ | self.env,
-            capture_output=True,
-            timeout=120,
-            **{"text": True} | options,
-        )
-
     def _ask(self, **kind):
-        return ask(Endpoint(self.address, self.token), Request(**kind), timeout=60)
+        return ask(self.endpoint, Request(**kind), timeout=60)
 
     def status(self):
         return self._ask(status={})
@@ -151,9 +98,73 @@ class LocalCluster:
             lambda status: is_ready(status) and find_task(status, name)["incarnation"] != old["incarnation"], timeout
         )
 
+    def coordinator(self):
+        return psutil.Process(self.wait(lambda status: status["coordinator"]["pid"])["coordinator"]["pid"])
+
+
+class Output:
+    """`lines`, which the thread `_reader` adds to."""
+
+    def matches(self, pattern):
+        return [match for line in list(self.lines) if (match := re.search(pattern, line))]
+
+    def wait_for_line(self, pattern, timeout=120, count=1):
+        eventually(lambda: len(self.matches(pattern)) >= count or not self._reader.is_alive(), timeout, pattern)
+        found = self.matches(pattern)
+        assert len(found) >= count, f"the output ended without {pattern!r}"
+        return found[count - 1]
+
+
+class LocalCluster(Remote, Output):
+    def __init__(self, directory, jobs, *, options=(), **spec):
+        self.directory = Path(directory)
+        file = self.directory / "cluster.json"
+        file.write_text(json.dumps(manifest(jobs, **spec)))
+        self.lines = []
+        self.process = subprocess.Popen(
+            [EAGERFLEET, "run", *options, file],
+            env=os.environ | {"TMPDIR": str(directory)},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        env_file = Path(self.wait_for_line(r"source (\S+\.env)")[1])
+        self.env = dict(re.findall(r"export (\w+)=(\S+)", env_file.read_text()))
+        super().__init__(self.env["EAGERFLEET_ADDRESS"], self.env["EAGERFLEET_TOKEN"])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.end()
+
+    def _read(self):
+        with self.process.stderr:
+            for line in self.process.stderr:
+                self.lines.append(line.rstrip("\n"))
+                print(line, end="")
+
+    def end(self, timeout=120):
+        """The exit code of `run`, once all its output is read."""
+        try:
+            return self.process.wait(timeout)
+        finally:
+            self.process.kill()
+            self._reader.join(30)
+
+    def cli(self, *arguments, **options):
+        return subprocess.run(
+            [EAGERFLEET, *arguments],
+            env=os.environ | self.env,
+            capture_output=True,
+            timeout=120,
+            **{"text": True} | options,
+        )
+
     def processes(self):
         """All that `run` has started, and that lives."""
         return [process for process in psutil.Process(self.process.pid).children(recursive=True) if is_alive(process)]
-
-    def coordinator(self):
-        return psutil.Process(self.wait(lambda status: status["coordinator"]["pid"])["coordinator"]["pid"])

@@ -54,7 +54,7 @@ class Link:
     async def _keep_time(self) -> None:
         while True:
             passed = await tick(self._membership.heartbeat / 2)
-            self._silence += passed
+            self._silence += min(passed, self._membership.heartbeat)
             self._update_contact()
 
     def _update_contact(self) -> None:

@@ -1,0 +1,49 @@
+import json
+import re
+import subprocess
+
+import yaml
+from prometheus_client import REGISTRY
+
+from eagerfleet_operator.control import metrics
+from tests.support.kube import ROOT, SYSTEM, KubeCluster, get, install, kubectl, new_namespace
+
+CHART = ROOT / "charts/eagerfleet"
+
+
+def render(*settings):
+    return subprocess.run(
+        ["helm", "template", "x", CHART, *(f"--set={each}" for each in settings)], capture_output=True, text=True
+    )
+
+
+def test_a_misspelt_value_is_refused():
+    assert "replcas" in render("replcas=1").stderr
+
+
+def test_monitoring_is_optional_and_names_only_metrics_that_exist():
+    assert "monitoring.coreos.com" not in render().stdout
+    text = render(
+        *(f"monitoring.{part}=true" for part in ("podMonitor", "alerts", "dashboard")), "monitoring.labels.team=a"
+    ).stdout
+    added = [each for each in yaml.safe_load_all(text) if each["metadata"].get("labels", {}).get("team") == "a"]
+    assert sorted(each["kind"] for each in added) == ["ConfigMap", "PodMonitor", "PodMonitor", "PrometheusRule"]
+    assert json.loads(next(each for each in added if "data" in each)["data"]["eagerfleet.json"])["panels"]
+    used = {re.sub("_(total|bucket)$", "", name) for name in re.findall(r"eagerfleet_[a-z_]+", json.dumps(added))}
+    assert next(iter(metrics.PHASE.describe())).name in used
+    assert used <= {family.name for family in REGISTRY.collect()}
+
+
+def test_the_operator_can_be_confined_to_chosen_namespaces(namespace):
+    install(f"watchNamespaces={{{namespace}}}")
+    try:
+        with new_namespace(f"{namespace}-other") as other:
+            account = f"--as=system:serviceaccount:{SYSTEM}:eagerfleet"
+            assert kubectl("auth", "can-i", "get", "secrets", account, namespace=other, check=False).stdout == "no\n"
+            outside = KubeCluster(other, {"worker": {}})
+            with KubeCluster(namespace, {"worker": {}}) as cluster:
+                cluster.ready()
+            assert "status" not in get("efc", "test", namespace=other)
+            assert "no operator has taken it up" in outside.cli("explain")
+    finally:
+        install()

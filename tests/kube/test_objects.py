@@ -1,0 +1,159 @@
+"""The objects that the operator builds. The API server judges them too, in tests/e2e."""
+
+import json
+
+import pytest
+
+from eagerfleet_operator.kube.fixtures import OPERATOR_LABELS, fixtures
+from eagerfleet_operator.kube.owner import Owner
+from eagerfleet_operator.kube.pod_building import build_pod
+from eagerfleet_operator.kube.pod_cache import PodCache
+from eagerfleet_operator.kube.progress import Progress
+from eagerfleet_operator.planner.record import COORDINATOR, Member, Record
+from eagerfleet_operator.spec.validation import check_spec
+from eagerfleet_proto import ports
+
+METADATA = {"namespace": "team", "name": "demo", "uid": "uid", "labels": {"cost": "a"}}
+OWNER = Owner.of(
+    {"metadata": METADATA | {"annotations": {"note": "b", "kubectl.kubernetes.io/last-applied-configuration": "{}"}}}
+)
+
+
+def record(job=None, **spec):
+    return Record("uid", "demo", "ab12", "ours", check_spec({"jobs": {"worker": job or {}}, **spec}))
+
+
+def pod(job=None, index=0, owner=OWNER, name="worker", avoids=(), **spec):
+    return build_pod(owner, record(job, **spec), Member("member", name, "", 0, avoids=avoids), index)
+
+
+def test_labels_and_annotations_pass_through_but_cannot_override_ours():
+    metadata = pod({"template": {"metadata": {"labels": {"own": "c", "eagerfleet.dev/role": "king"}}}})["metadata"]
+    assert (
+        metadata["labels"].items()
+        >= {"cost": "a", "own": "c", "eagerfleet.dev/role": "task", "eagerfleet.dev/index": "0"}.items()
+    )
+    assert sorted(metadata["annotations"]) == ["kubectl.kubernetes.io/default-container", "note"]
+
+
+def test_a_token_is_mounted_only_if_the_template_asks():
+    assert (
+        pod()["spec"]["automountServiceAccountToken"]
+        is pod(name=COORDINATOR)["spec"]["automountServiceAccountToken"]
+        is False
+    )
+    assert "automountServiceAccountToken" not in pod({"template": {"spec": {"serviceAccountName": "mine"}}})["spec"]
+
+
+def test_the_task_runs_in_the_container_named_tensorflow_or_else_in_the_first():
+    for names, expected in ((["proxy", "tensorflow"], "tensorflow"), (["tensorflwo", "proxy"], "tensorflwo")):
+        built = pod({"template": {"spec": {"containers": [{"name": name} for name in names]}}})["spec"]
+        assert [each["name"] for each in built["containers"] if "command" in each] == [expected]
+
+
+def test_a_lost_node_is_excluded_from_every_one_of_the_users_terms():
+    terms = [{"matchExpressions": [{"key": zone, "operator": "Exists"}]} for zone in "ab"]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    built = pod({"template": {"spec": {"affinity": affinity}}}, avoids=("lost",))["spec"]["affinity"]["nodeAffinity"]
+    exclusion = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["lost"]}]}
+    assert built["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] == [
+        term | exclusion for term in terms
+    ]
+
+
+def test_spares_prefer_other_nodes_than_their_jobs_tasks():
+    (preference,) = pod(index=None)["spec"]["affinity"]["podAntiAffinity"][
+        "preferredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert preference["podAffinityTerm"]["labelSelector"]["matchLabels"].items() <= pod()["metadata"]["labels"].items()
+
+
+def test_no_address_assumes_a_dns_domain_and_no_token_is_in_the_pod():
+    variables = {each["name"]: each for each in pod()["spec"]["containers"][0]["env"]}
+    assert variables["EAGERFLEET_ADDRESS"]["value"] == "demo-coordinator.team.svc:7470"
+    assert list(variables["EAGERFLEET_TOKEN"]["valueFrom"]) == ["secretKeyRef"]
+
+
+def admits(policy, source, port):
+    """Whether the policy lets a pod, as (namespace, labels), reach a port of the pods that it selects."""
+    namespace, labels = source
+
+    def selects(selector, actual):
+        return selector.get("matchLabels", {}).items() <= actual.items()
+
+    def is_peer(peer):
+        in_namespace = (
+            selects(peer["namespaceSelector"], {"kubernetes.io/metadata.name": namespace})
+            if "namespaceSelector" in peer
+            else namespace == "team"
+        )
+        return in_namespace and selects(peer.get("podSelector", {}), labels)
+
+    return any(
+        ("from" not in rule or any(map(is_peer, rule["from"])))
+        and ("ports" not in rule or port in [each["port"] for each in rule["ports"]])
+        for rule in policy["ingress"]
+    )
+
+
+TASK = pod()["metadata"]["labels"]
+OTHERS_TASK = pod(owner=Owner("team", "other", "other-uid"))["metadata"]["labels"]
+CLIENT = {"eagerfleet.dev/client": "demo"}
+ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, ports.METRICS}
+
+
+@pytest.mark.parametrize(
+    ("source", "open_ports"),
+    [
+        (("team", TASK), ALL),
+        (("team", pod(index=None)["metadata"]["labels"]), ALL),
+        (("team", pod(name=COORDINATOR)["metadata"]["labels"]), ALL),
+        (("team", CLIENT), ALL),
+        (("notebooks", {}), ALL),
+        (("system", OPERATOR_LABELS), {ports.COORDINATOR, ports.AGENT, ports.METRICS}),
+        (("team", OPERATOR_LABELS), {ports.METRICS}),
+        (("system", {}), {ports.METRICS}),
+        (("team", {}), {ports.METRICS}),
+        (("team", OTHERS_TASK), {ports.METRICS}),
+        (("team", {"eagerfleet.dev/client": "other"}), {ports.METRICS}),
+        (("elsewhere", TASK | CLIENT), {ports.METRICS}),
+    ],
+)
+def test_the_network_policy_admits_each_flow_that_must_pass_and_no_other(source, open_ports):
+    clients = [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "notebooks"}}}]
+    made = fixtures(OWNER, record(networkPolicy={"clients": clients}), "key", "system")
+    (policy,) = (content["spec"] for place, content in made.items() if place.kind == "NetworkPolicy")
+    for covered in (pod(), pod(index=None), pod(name=COORDINATOR)):
+        assert policy["podSelector"]["matchLabels"].items() <= covered["metadata"]["labels"].items()
+    assert {port for port in ALL if admits(policy, source, port)} == open_ports
+
+
+def test_late_or_lost_news_does_not_mislead_the_pod_cache():
+    def seen(version, phase):
+        whole = json.loads(json.dumps(pod()))
+        return whole | {
+            "metadata": whole["metadata"] | {"uid": "u", "resourceVersion": str(version)},
+            "status": {"phase": phase},
+        }
+
+    cache = PodCache()
+    assert cache.see(seen(10, "Running"))
+    assert not cache.see(seen(9, "Failed"))
+    assert not cache.see_all([], version=9)
+    assert cache.see_all([], version=11)
+    assert cache.pods["member"].ending.reason == "Deleted"
+    cache.forget("member")
+    assert (cache.see(seen(12, "Running")), cache.pods) == (False, {})
+
+
+def test_liveness_fails_when_watches_stay_silent_about_changes_or_nothing_can_be_read():
+    now = [0.0]
+    progress = Progress(lambda: now[0])
+    for _ in range(3):
+        assert progress.complaint() is None
+        progress.listed(found_news=True)
+    assert "watches" in progress.complaint()
+    progress.watched()
+    assert progress.complaint() is None
+    now[0] = 181
+    assert "API server" in progress.complaint()

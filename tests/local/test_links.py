@@ -1,0 +1,97 @@
+"""Real agents and a real coordinator, with a relay of the test's own in one agent's way."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+
+import psutil
+
+from eagerfleet_operator.local.backend import LocalBackend
+from eagerfleet_operator.local.session import running
+from eagerfleet_operator.planner.actions import Delete
+from eagerfleet_operator.spec.validation import check_cluster
+from eagerfleet_proto import rpc
+from eagerfleet_worker.agent.relay import Relay
+from tests.support.local import Remote, find_task, is_alive, manifest
+from tests.support.waiting import eventually
+
+
+class Wire:
+    """Leads to the coordinator until it is broken."""
+
+    def __init__(self):
+        self.listener, self.target, self.is_broken, self.relays = (
+            socket.create_server(("127.0.0.1", 0)),
+            None,
+            False,
+            [],
+        )
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with self.listener, contextlib.suppress(OSError):
+            while True:
+                near, _ = self.listener.accept()
+                try:
+                    far = None if self.is_broken else socket.create_connection(rpc.split_address(self.target))
+                except OSError:
+                    far = None
+                self.relays.append(Relay(near, far, lambda _: None)) if far else near.close()
+
+    def sever(self):
+        self.is_broken = True
+        for relay in self.relays:
+            relay.cut()
+
+
+def with_cluster(story, **spec):
+    async def main():
+        async with running(check_cluster(manifest({"worker": {"replicas": 3}}, **spec)), lines.append) as session:
+            await asyncio.to_thread(story, Remote(session.endpoint.address, session.endpoint.token), lines)
+
+    lines = []
+    asyncio.run(main())
+
+
+def test_one_bad_link_is_reported_and_replaces_nothing(monkeypatch):
+    wire, variables = Wire(), LocalBackend._variables
+
+    def rerouted(backend, member, job):
+        wire.target = backend.address
+        detour = {"EAGERFLEET_ADDRESS": f"127.0.0.1:{wire.listener.getsockname()[1]}"}
+        return variables(backend, member, job) | (detour if member.aim == 1 else {})
+
+    def story(cluster, _):
+        first = cluster.ready()
+        wire.sever()
+        assert "others reach it" in cluster.wait(lambda status: status["reason"] == "BadLink")["message"]
+        wire.is_broken = False
+        assert cluster.ready()["tasks"] == first["tasks"]
+
+    monkeypatch.setattr(LocalBackend, "_variables", rerouted)
+    try:
+        with_cluster(story, failureTimeout="2s")
+    finally:
+        wire.listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_replaced_task_that_comes_back_is_fenced_and_exits(monkeypatch):
+    perform = LocalBackend.perform
+
+    async def out_of_reach(backend, action, record):
+        # As on a lost node, where deleting a pod kills nothing.
+        await (asyncio.Future() if isinstance(action, Delete) else perform(backend, action, record))
+
+    def story(cluster, lines):
+        old = find_task(cluster.ready(), "worker/1")
+        processes = [psutil.Process(old["pid"]), psutil.Process(old["enginePid"])]
+        processes[0].suspend()
+        replaced = cluster.recovered(old)
+        processes[0].resume()
+        eventually(lambda: not any(map(is_alive, processes)))
+        eventually(lambda: any("no longer a member" in line for line in lines))
+        assert cluster.ready()["tasks"] == replaced["tasks"]
+
+    monkeypatch.setattr(LocalBackend, "perform", out_of_reach)
+    with_cluster(story, failureTimeout="2s")

@@ -1,0 +1,180 @@
+import json
+import resource
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_operator.spec.validation import load_clusters
+from tests.spec.cases import FAULTS, HEAD
+from tests.support.local import EAGERFLEET
+
+GOOD = HEAD + "\n  jobs:\n    worker:\n      replicas: 3\n    ps:\n      replicas: 3\n"
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_text(content):
+        (file := tmp_path / "cluster.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_clusters(file)
+
+    return load_text
+
+
+def faults_of(load, content):
+    with pytest.raises(BadInputError) as caught:
+        load(content)
+    return caught.value.faults
+
+
+def validate(*arguments, **options):
+    return subprocess.run([EAGERFLEET, "validate", *arguments], capture_output=True, text=True, timeout=120, **options)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *(GOOD.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        GOOD.replace("\n", "\r\n"),
+        GOOD.replace("\n", "  # é\n").rstrip(),
+        f"---\n---\n# nothing\n---\n{GOOD}...\n---\n",
+        f"apiVersion: v1\nkind: ConfigMap\n---\n\ufeff{GOOD}---\napiVersion: cluster.x-k8s.io/v1beta1\nkind: Cluster\n",
+        GOOD + "status: {phase: Ready}\n",
+        GOOD + "  suspend: no\n  addressing:\n",
+        GOOD.replace("3", "3.0"),
+        HEAD + "{jobs: {worker: &size {replicas: 3}, ps: *size}}",
+        HEAD + "{jobs: {worker: &size {replicas: 3}, ps: {<<: [*size, {replicas: 1}]}}}",
+        json.dumps(yaml.safe_load(GOOD), indent="\t"),
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": [yaml.safe_load(GOOD)]}),
+    ],
+    ids=range(15),
+)
+def test_ordinary_spellings_are_read_alike(load, spelling):
+    assert load(spelling) == load(GOOD)
+
+
+@pytest.mark.parametrize("text", ["2026-01-01", "1:30", "="])
+def test_what_is_text_to_kubectl_is_text_to_us(load, text):
+    (cluster,) = load(HEAD + f"\n  jobs:\n    worker:\n      env:\n        A: {text}\n")
+    assert cluster.spec.jobs["worker"].env == {"A": text}
+
+
+@pytest.mark.parametrize(("spec", "path", "hint"), FAULTS, ids=[fault[0][:60] for fault in FAULTS])
+def test_a_fault_gets_one_line_with_its_path(load, spec, path, hint):
+    (fault,) = faults_of(load, HEAD + spec)
+    assert f"cluster.yaml: {path}: " in fault
+    assert hint in fault
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (HEAD + "{jobs: {worker: {replicas: 1, replicas: 2}}}", "spec.jobs.worker.replicas: duplicate key, on line 4"),
+        (HEAD + "{jobs: [", "line 4, column 15: broken YAML"),
+        (HEAD + "\n\tjobs: {}", "broken YAML"),
+        (HEAD + "!!python/object/apply:os.getcwd []", "spec: expected a mapping"),
+        (HEAD + "{jobs: {worker: {replicas: .inf}}}", "cannot read '.inf'"),
+        (b"\xff\x80kind: x", "not UTF-8"),
+        (GOOD.replace("demo", "Demo"), "metadata.name: a Cluster's name"),
+        (GOOD.replace("demo", "d" * 52), "at most 51"),
+        (GOOD.replace("name:", "name: a, label: {}, namespace:"), "did you mean 'labels'"),
+        (GOOD.replace("kind: Cluster", "kind: cluster"), "did you mean 'Cluster'"),
+        (GOOD.replace("/v1", "/v2"), "apiVersion: expected"),
+        (
+            HEAD + "{jobs: {worker: {template: {spec: {containers: oops}}}}}",
+            "template.spec.containers: expected a list",
+        ),
+        (HEAD + "{jobs: {worker: {template: {containers: []}}}}", "template.containers: unknown field"),
+        (HEAD + "{jobs: {worker: {command: [sh, x], preload: [os]}}}", "Python interpreter"),
+    ],
+    ids=range(14),
+)
+def test_other_faults_are_named(load, content, complaint):
+    (fault,) = faults_of(load, content)
+    assert complaint in fault
+
+
+def test_one_fault_hides_no_other(load):
+    faults = faults_of(load, HEAD + "{jobs: {a-b: {replicas: -1}, c: {preload: [os]}}, suspnd: true}")
+    assert len(faults) == 4
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (BOMB, "expands to more than"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 10_000}]", "expands to more than"),
+        ("a: &a [*a]", "nested more than 64"),
+        ("[" * 100_000, "nested more than 64"),
+        ("#" * (1 << 20) + "\n", "larger than 1 MiB"),
+    ],
+    ids=range(5),
+)
+def test_limits_are_enforced_under_a_cap_on_memory_and_time(tmp_path, content, complaint):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    (file := tmp_path / "big.yaml").write_text(content)
+    result = validate(file, preexec_fn=cap)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert complaint in result.stderr
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_no_mutation_raises_anything_but_bad_input(load, data):
+    text = data.draw(st.sampled_from(EXAMPLES)).read_text()
+    start = data.draw(st.integers(0, len(text)))
+    pieces = [
+        "{",
+        "}",
+        "[]",
+        ": ",
+        "\n",
+        "- ",
+        "&a ",
+        "*a",
+        "<<: ",
+        "!!int ",
+        "null",
+        "0x",
+        '"\\U',
+        "\0",
+        "? ",
+        "template: ",
+    ]
+    mutated = (
+        text[:start]
+        + "".join(data.draw(st.lists(st.sampled_from(pieces), max_size=4)))
+        + text[start + data.draw(st.integers(0, 9)) :]
+    )
+    try:
+        assert all(cluster.spec.jobs for cluster in load(mutated))
+    except BadInputError as error:
+        assert all("\n" not in fault for fault in error.faults)
+
+
+def test_validate_prints_each_cluster_with_its_defaults():
+    result = validate("-", *EXAMPLES, input=HEAD + "{jobs: {chief: {command: [x]}}}")
+    first, *others = map(json.loads, result.stdout.splitlines())
+    assert first["spec"]["jobs"] == {"chief": {"replicas": 1, "spares": 0, "engine": "command", "command": ["x"]}}
+    assert first["spec"].items() >= {"failureTimeout": "10s", "backoffLimit": 10, "restartScope": "Task"}.items()
+    assert len(others) == len(EXAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("file", "complaint"), [("-", "no Cluster"), ("missing.yaml", "No such file"), (".", "directory")]
+)
+def test_validate_exits_2_without_a_cluster(file, complaint):
+    result = validate(file, input="kind: Pod")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert complaint in result.stderr
