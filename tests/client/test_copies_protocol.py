@@ -209,7 +209,7 @@ class World:
         raise AssertionError("the holders are stuck")
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 1000), marks=pytest.mark.soak)])
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 1000), marks=pytest.mark.soak)])
 def test_no_schedule_loses_doubles_or_strands_anything(seeds):
     for seed in seeds:
         print("seed", seed)
