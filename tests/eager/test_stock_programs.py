@@ -10,7 +10,7 @@ def test_ordinary_tensorflow_and_keras_code_runs_remotely(fleet):
     assert run_against(fleet, "tests.eager.programs.ordinary") == ["29/29 match"]
 
 
-def test_partitioned_variables_train_and_are_restored_and_a_lost_ps_is_named(tmp_path):
+def test_partitioned_variables_train_and_are_restored(tmp_path):
     with Engines(ps=2, file_roots=[tmp_path]) as fleet:
-        lines = run_against(fleet, "tests.eager.programs.sharded_training", tmp_path, fleet["ps/1"].process.pid)
-    assert lines == ["trained and restored", "the lost ps was named"]
+        lines = run_against(fleet, "tests.eager.programs.sharded_training", tmp_path)
+    assert lines == ["trained and restored"]

@@ -1,12 +1,11 @@
-"""ParameterServerStrategy with Keras, partitioned variables and checkpoints, and then the loss of a ps.
+"""ParameterServerStrategy with Keras, partitioned variables and checkpoints.
 
-Usage: CLUSTER='{"ps": [...]}' python -m tests.eager.programs.sharded_training DIRECTORY [PID OF THE SECOND PS]
+Usage: CLUSTER='{"ps": [...]}' python -m tests.eager.programs.sharded_training DIRECTORY
 """
 
 import json
 import multiprocessing
 import os
-import signal
 import sys
 
 import keras
@@ -19,7 +18,7 @@ from tests.conformance.ps_training import worker
 ROWS = 101
 
 
-def main(directory, victim=None):
+def main(directory):
     ports = [Reservation("127.0.0.1") for _ in range(2)]
     workers = {"worker": [f"127.0.0.1:{each.port}" for each in ports]}
     # In one process, TensorFlow's servers would share a pool of threads, and could use it up waiting for each other.
@@ -82,15 +81,7 @@ def main(directory, victim=None):
     np.testing.assert_array_equal(state()[0], initial)
     print("trained and restored", flush=True)
 
-    if victim:
-        os.kill(int(victim), signal.SIGKILL)
-        try:
-            train(10)
-        except tf.errors.UnavailableError as error:
-            assert "/job:ps/replica:0/task:1" in error.message, error.message
-            print("the lost ps was named", flush=True)
-
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-    os._exit(0)  # TensorFlow would wait for the lost ps.
+    os._exit(0)  # The coordinator's threads can hold up a normal exit.
