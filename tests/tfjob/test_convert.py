@@ -149,7 +149,6 @@ WARNINGS = {
     "host name train-worker-0": tfjob({"Worker": replica(2, args=["--leader=train-worker-0:2222"])}),
     "single task": tfjob({"Worker": replica()}),
     "runs until it is deleted": tfjob({"PS": replica(2)}),
-    "several chiefs": tfjob({"Chief": replica(2)}),
     "Data-Service: no type of TensorFlow's": tfjob({"Worker": replica(2), "Data-Service": replica()}),
     "metadata.name: shortened": tfjob(metadata={"name": "a" * 63}),
     "metadata.uid: dropped": tfjob(metadata={"uid": "1"}),

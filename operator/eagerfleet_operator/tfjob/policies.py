@@ -68,8 +68,6 @@ def _success_policy(spec: Fields, jobs: Jobs) -> str | None:
     chiefs = size(jobs, "chief", "master")
     if not chiefs and not size(jobs, "worker"):
         spec.warn("", "with no chief and no worker, the Cluster runs until it is deleted")
-    if chiefs > 1:
-        spec.warn("", "there are several chiefs, and the first alone decides success")
     if policy and chiefs:
         spec.warn("successPolicy", "dropped: beside a chief, a TFJob ignores it, and a Cluster would wait for workers")
         return None
