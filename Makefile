@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+# Thousands of short processes are started, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
 
 .PHONY: demo test integration e2e soak lint types generate constraints

@@ -48,7 +48,8 @@ def draw(rows: dict[str, dict[str, list[float]]]) -> str:
                 f'<rect x="{LEFT}" y="{y}" width="{x_of(seconds) - LEFT:.0f}" height="15" fill="{colour}"/>',
                 text(x_of(seconds) + 6, y + 12, label),
             ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="830" height="{bottom + 26}" font-family="sans-serif" font-size="13">'
+    style = f'width="830" height="{bottom + 26}" font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {style}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

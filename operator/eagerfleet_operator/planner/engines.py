@@ -6,7 +6,6 @@ from eagerfleet_operator.planner import budgets, restarts
 from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.record import Cause, Slot
-from eagerfleet_proto import rpc
 from eagerfleet_proto.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, AgentReport, Exit
 
@@ -81,7 +80,7 @@ def adopt(draft: Draft, slot: Slot, report: AgentReport) -> None:
         return
     address = report.address
     if is_command and slot.stable_port:
-        address = rpc.join_address(rpc.split_address(report.agent_address)[0], slot.stable_port)
+        address = f"{report.agent_address.rpartition(':')[0]}:{slot.stable_port}"
     if address != slot.address:
         draft.change(slot.task, address=address)
     if report.incarnation == slot.incarnation:

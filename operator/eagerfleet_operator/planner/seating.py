@@ -38,7 +38,7 @@ def hand_over(draft: Draft) -> None:
             continue
         if cause is ROLLED and not _is_calm(draft):
             return
-        if draft.engine(slot.job) == "numpy" and not have_copies_settled(draft, apart_from=slot):
+        if draft.engine(slot.job) == "numpy" and not have_copies_settled(draft):
             return
         is_pinned = draft.spec.jobs[slot.job].runs_entrypoint
         standbys = warm.get(slot.job, [])
@@ -64,12 +64,12 @@ def reason_to_go(draft: Draft, slot: Slot) -> Cause | None:
     return ROLLED if member.template != draft.templates[slot.job] else None
 
 
-def have_copies_settled(draft: Draft, apart_from: Slot | None = None) -> bool:
+def have_copies_settled(draft: Draft) -> bool:
     """Whether every running `numpy` task has its copies of variables in place under the present membership."""
     if draft.has_changed_membership():
         return False
     for slot in draft.slots.values():
-        if slot.incarnation and slot != apart_from and draft.engine(slot.job) == "numpy":
+        if slot.incarnation and draft.engine(slot.job) == "numpy":
             report = draft.observed.report(slot.member)
             if not report or report.settled_epoch < draft.record.epoch:
                 return False
