@@ -56,7 +56,10 @@ def start_members(stack, processes, pythons):
 def ask(members, request):
     for member in members:
         print(request, file=member, flush=True)
-    return [json.loads(member.readline()) for member in members]
+    answers = [member.readline() for member in members]
+    if not all(answers):
+        raise SystemExit(f"a process ended during `{request}`")
+    return [json.loads(answer) for answer in answers]
 
 
 def measure(lines, size, rounds):

@@ -66,8 +66,9 @@ def main(library, port, place="{}"):
             if verb == "prepare":
                 reduce = None
                 reduce = prepare(np.ones(int(number) // 4, np.float32))
-                # This sees all that Python and NumPy allocate, and so all that eagerfleet does.
-                tracemalloc.start()
+                # This sees all that Python and NumPy allocate, which says nothing of the other libraries.
+                if library == "eagerfleet":
+                    tracemalloc.start()
                 result = np.asarray(reduce())
                 _, extra = tracemalloc.get_traced_memory()
                 tracemalloc.stop()
