@@ -19,6 +19,7 @@ COPY worker_image /src/worker_image
 RUN pip install --no-deps /src \
  && python /src/worker_image/bundle.py /opt/eagerfleet-bundle \
  && rm -r /src \
+ && echo eagerfleet:x:65532:65532::/home/eagerfleet:/bin/false >> /etc/passwd \
  && install -d -o 65532 -g 0 -m 775 /home/eagerfleet
 
 USER 65532:65532

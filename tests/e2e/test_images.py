@@ -64,8 +64,9 @@ def test_a_converted_job_without_a_command_runs_the_entrypoint_and_restarts_as_a
     with converted(namespace, replicas, runPolicy={"ttlSecondsAfterFinished": 8}) as cluster:
 
         def exit_with(task, code):
-            command = ("exec", task["pod"], "--", "sh", "-c", f"echo {code} > /code")
-            eventually(lambda: cluster.kubectl(*command, check=False).returncode in (0, 137), 120, pause=0.3)
+            shell = ("exec", task["pod"], "--", "sh", "-c")
+            eventually(lambda: not cluster.kubectl(*shell, "true", check=False).returncode, 120, pause=0.3)
+            cluster.kubectl(*shell, f"echo {code} > /code", check=False)  # the container can end under it
 
         first = cluster.ready()
         assert "entrypoint" in first["jobs"]["worker"]["note"]

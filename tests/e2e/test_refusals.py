@@ -8,6 +8,7 @@ import pytest
 from eagerfleet_operator.kube.pod_building import RESTRICTED
 from tests.spec.cases import FAULTS, HEAD
 from tests.support.kube import KubeCluster, apply, get, kubectl
+from tests.support.local import manifest
 from tests.support.waiting import eventually
 
 
@@ -30,11 +31,10 @@ def test_the_api_server_refuses_what_validate_does(namespace):
         input="\n---\n".join(documents),
     )
     assert result.stdout.split() == ["cluster.eagerfleet.dev/good"]
-    twice = HEAD + "{jobs: {worker: {replicas: 1, replicas: 2}}}"
-    assert (
-        "replicas"
-        in kubectl("create", "--dry-run=server", "-f", "-", namespace=namespace, check=False, input=twice).stderr
-    )
+    # kubectl itself would keep the last of two keys.
+    twice = json.dumps(manifest({"worker": {"replicas": 1, "spares": 2}})).replace("spares", "replicas")
+    path = f"/apis/eagerfleet.dev/v1/namespaces/{namespace}/clusters?fieldValidation=Strict&dryRun=All"
+    assert "duplicate field" in kubectl("create", "--raw", path, "-f", "-", check=False, input=twice).stderr
 
 
 @pytest.mark.parametrize("namespace", ["restricted"], indirect=True)

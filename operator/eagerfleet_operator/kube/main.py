@@ -53,7 +53,7 @@ async def operate(settings: Settings) -> int:
 async def _serve_one_term(
     api: Api, lease: Lease, settings: Settings, progress: Progress, stopped: asyncio.Event
 ) -> None:
-    await lease.acquire(progress.reset)
+    await lease.acquire(progress.read)
     log.info("leading")
     fleet = Fleet(api, settings, progress)
 
@@ -71,6 +71,7 @@ async def _serve_one_term(
         await race(hold(), watch_until_stopped(), fleet.relist_forever())
     except Exception as error:
         log.warning("the watches have failed: %r", error)
+        progress.watches_failed()
         await asyncio.sleep(RETRY_SECONDS)
     finally:
         LEADER.set(0)

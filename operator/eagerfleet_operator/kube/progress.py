@@ -10,22 +10,25 @@ MAX_MISSES = 3
 class Progress:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self.reset()
-
-    def reset(self) -> None:
-        self._listed_at = self._clock()
+        self._read_at = clock()
         self._misses = 0
+
+    def read(self) -> None:
+        self._read_at = self._clock()
+
+    def watches_failed(self) -> None:
+        self._misses += 1
 
     def watched(self) -> None:
         self._misses = 0
 
     def listed(self, *, found_news: bool) -> None:
-        self._listed_at = self._clock()
-        self._misses += found_news
+        self.read()
+        self._misses = self._misses + 1 if found_news else 0
 
     def complaint(self) -> str | None:
         if self._misses >= MAX_MISSES:
-            return f"{self._misses} lists have found changes of which the watches said nothing"
-        if self._clock() - self._listed_at > MAX_STALL_SECONDS:
+            return f"{self._misses} times in a row, the watches have failed or missed a change"
+        if self._clock() - self._read_at > MAX_STALL_SECONDS:
             return f"nothing has been read from the API server for {MAX_STALL_SECONDS:g} s"
         return None

@@ -1,6 +1,6 @@
 """The kopf wiring. Event handlers only: any other kind adds finalizers, which block deletion while we are down."""
 
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -48,5 +48,11 @@ async def watch(fleet: Fleet, progress: Progress, namespaces: tuple[str, ...]) -
         fleet.on_pod(event["object"], is_gone=event["type"] == "DELETED")
 
     await kopf.operator(
-        registry=registry, settings=_settings(), standalone=True, clusterwide=not namespaces, namespaces=namespaces
+        registry=registry,
+        # By default kopf looks up the user's name, and the user ID of a pod need not have one.
+        identity=cast(Any, "eagerfleet"),
+        settings=_settings(),
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
     )

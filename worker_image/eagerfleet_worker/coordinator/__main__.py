@@ -30,7 +30,7 @@ def serve_metrics(coordinator: Coordinator) -> None:
     members = Gauge(f"{prefix}_members", "Members, by how well they are heard.", ["contact"])
     for name, contact in CONTACTS.items():
         members.labels(name).set_function(partial(coordinator.presence.count, contact))
-    start_http_server(ports.METRICS, os.environ["EAGERFLEET_HOST"])
+    start_http_server(ports.METRICS, "::" if ":" in os.environ["EAGERFLEET_HOST"] else "0.0.0.0")
 
 
 async def main() -> None:
