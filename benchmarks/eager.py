@@ -93,6 +93,7 @@ def in_process(stack, serve, *arguments):
     """Runs `serve(pipe, *arguments)` with a TensorFlow context of its own, and returns what asks it for a figure."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
+    stack.enter_context(ours)
     process = context.Process(target=serve, args=(theirs, *arguments), daemon=True)
     process.start()
     theirs.close()
