@@ -77,6 +77,7 @@ def test_a_client_command_gets_the_cluster_and_gives_its_exit_code():
         [EAGERFLEET, "run", EXAMPLE, "--", sys.executable, "-c", script], capture_output=True, text=True
     )
     assert (result.returncode, result.stdout) == (7, "True\n")
+    assert "Traceback" not in result.stderr
 
 
 def test_a_client_command_dies_with_run(tmp_path):

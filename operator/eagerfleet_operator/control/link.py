@@ -41,6 +41,8 @@ class Link:
         """Only what has been committed."""
         if record.epoch != self._membership.epoch:
             self._membership = membership_of(record)
+        if record.spec.failure_timeout != self._record.spec.failure_timeout:
+            self._silence = 0.0
         self._record = record
         self._has_news.set()
 

@@ -13,6 +13,7 @@ from eagerfleet_worker.coordinator.server import serving
 from eagerfleet_worker.coordinator.service import Coordinator
 from eagerfleet_worker.lifeline import owner_gone
 
+UNWIND_SECONDS = 1.0
 CONTACTS = {
     "heard": pb.CONTACT_HEARD,
     "awaited": pb.CONTACT_AWAITED,
@@ -43,6 +44,9 @@ async def main() -> None:
         else:
             serve_metrics(coordinator)
             await race(stopped.wait(), coordinator.keep_time())
+    # gRPC prints a traceback for each call that is still unwinding when the loop closes.
+    if unwinding := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(unwinding, timeout=UNWIND_SECONDS)
 
 
 if __name__ == "__main__":

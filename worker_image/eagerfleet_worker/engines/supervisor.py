@@ -101,7 +101,7 @@ class Supervisor:
             if self._has_new_attempt():
                 return True
             is_joint = settings.restarts_together and not state.membership.jobs[slot.job].is_unlisted
-            if is_joint or last.code in self._engine.config.final_exit_codes:
+            if (is_joint and not slot.is_held) or last.code in self._engine.config.final_exit_codes:
                 return False
         uncounted = [each.time for each in self._exits if not slot or each.number > slot.exits_counted]
         failed_at = backoff.recent([*(slot.failed_at if slot else ()), *uncounted], time.time())
