@@ -69,10 +69,10 @@ def test_a_busy_engine_is_left_alone_and_a_deadlocked_one_is_not(run, tmp_path):
     first = cluster.ready()
     with cluster.connect() as context, context.device("/job:worker/task:0"):
         x = context.constant(2.0)
-        assert context.execute("Busy", x).numpy() == 2
+        assert context.execute("Busy", x, output_dtypes=["float32"]).numpy() == 2
         assert cluster.status()["tasks"] == first["tasks"]
         with pytest.raises(ef.TaskLostError, match="neither answered nor worked"):
-            context.execute("Deadlock", x).numpy()
+            context.execute("Deadlock", x, output_dtypes=["float32"]).numpy()
 
 
 def test_a_spare_takes_over_from_a_killed_task_and_is_refilled_at_no_cost_to_the_budget(run):

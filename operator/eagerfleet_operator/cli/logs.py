@@ -18,6 +18,7 @@ from eagerfleet_proto.membership import Task
 MAX_PODS = 256
 MAX_LINES_PER_POD = 100_000
 POLL_SECONDS = 0.5
+MAX_SILENCE_SECONDS = 7 * 24 * 3600.0
 
 
 def print_logs(name: str, namespace: str | None, context: str | None, task: Task | None, *, follow: bool) -> None:
@@ -84,7 +85,7 @@ def _lines(kube: Kube, pod: Any, *, follow: bool) -> Iterator[tuple[str, str]]:
             timestamps=True,
             tail_lines=MAX_LINES_PER_POD,
             _preload_content=False,
-            _request_timeout=(REQUEST_SECONDS, None if follow else REQUEST_SECONDS),
+            _request_timeout=(REQUEST_SECONDS, MAX_SILENCE_SECONDS if follow else REQUEST_SECONDS),
         )
         for raw in response if response.status == 200 else ():
             at, _, line = raw.decode(errors="replace").rstrip("\r\n").partition(" ")
