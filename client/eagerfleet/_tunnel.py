@@ -147,11 +147,13 @@ class Tunnel:
 
 
 def _copy(source: socket.socket, sink: socket.socket) -> None:
+    """Reads to the end even if nobody listens: the library's own thread prints a traceback if its write fails."""
     with contextlib.suppress(OSError):
         while data := source.recv(1 << 18):
-            sink.sendall(data)
-    _hang_up(source)
-    _hang_up(sink)
+            with contextlib.suppress(OSError):
+                sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -303,3 +303,12 @@ def test_the_longest_names_still_fit_a_label():
     world.record = replace(world.record, name="n" * 51, next_serial=10**9)
     assert len(set(world.until_ready().created)) == 3
     assert max(map(len, world.created)) <= 63
+
+
+def test_a_cluster_is_pending_until_it_is_first_ready_and_degraded_only_after():
+    world = World({"worker": {"replicas": 3}})
+    while world.status.phase != "Ready":
+        assert world.status.phase == "Pending"
+        world.step()
+    world.kill(world.holder("worker/0"))
+    assert world.run(0.5).status.phase == "Degraded"

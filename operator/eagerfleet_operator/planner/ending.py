@@ -16,8 +16,7 @@ WIND_DOWN_SECONDS = 5.0
 
 
 def decide_outcome(draft: Draft) -> None:
-    slots = list(draft.slots.values())
-    if slots and not draft.record.has_been_whole and all(slot.has_run or slot.is_finished for slot in slots):
+    if not draft.record.has_been_whole and _is_whole(draft):
         draft.amend(has_been_whole=True)
     leaders = _leaders(draft)
     if draft.record.led_at is None and leaders and all(slot.is_finished for slot in leaders):
@@ -28,6 +27,12 @@ def decide_outcome(draft: Draft) -> None:
             _conclude(draft, "Succeeded", Cause("Succeeded", f"{who} finished"))
     elif cause := _reason_to_fail(draft):
         _conclude(draft, "Failed", cause)
+
+
+def _is_whole(draft: Draft) -> bool:
+    reports = [draft.observed.report(slot.member) for slot in draft.active_slots()]
+    is_settled = all(report and report.settled_epoch >= draft.record.epoch for report in reports)
+    return bool(draft.slots) and is_settled and not draft.has_changed_membership()
 
 
 def _leaders(draft: Draft) -> list[Slot]:
