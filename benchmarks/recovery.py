@@ -1,6 +1,6 @@
 """Seconds from a fault to a client's first op on the slot's successor.
 
-NODES=5 tools/on-cluster .venv/bin/python -m benchmarks.recovery pods nodes
+NODES=5 tools/on-cluster .venv/bin/python -m benchmarks.recovery pods nodes operator
 .venv/bin/python -m benchmarks.recovery local
 """
 
@@ -31,6 +31,7 @@ from tests.support.kube import (
     get,
     install,
     kubectl,
+    leader,
     new_namespace,
     nodes,
 )
@@ -182,6 +183,20 @@ def together(*works: Callable[[], None]) -> None:
             future.result()
 
 
+def hang_the_operator(figures: Figures) -> None:
+    """Until a standby holds the Lease. There is no baseline."""
+    install("replicas=2")
+    for _ in range(SLOW_SAMPLES):
+        old = leader()
+        process, began = first_process(old), time.monotonic()
+        process.suspend()
+        try:
+            eventually(lambda: leader() != old, pause=0.2)  # noqa: B023
+            figures.add("Operator hangs", "ours", time.monotonic() - began)
+        finally:
+            process.resume()
+
+
 def set_up_lab() -> None:
     apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})
     install()
@@ -196,6 +211,8 @@ def on_kubernetes(figures: Figures, parts: list[str]) -> None:
         if "pods" in parts:
             lab.lose_pods()
             lab.crash_ours()
+        if "operator" in parts:
+            hang_the_operator(figures)
         if "nodes" in parts:
             together(
                 lambda: lab.cut_ours("node3", with_coordinator=False),
@@ -220,7 +237,7 @@ def locally(figures: Figures) -> None:
 
 if __name__ == "__main__":
     results = Figures("recovery")
-    if {"pods", "nodes"} & set(sys.argv):
+    if {"pods", "nodes", "operator"} & set(sys.argv):
         on_kubernetes(results, sys.argv)
     if "local" in sys.argv:
         locally(results)

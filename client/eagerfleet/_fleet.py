@@ -13,7 +13,7 @@ import grpc
 
 from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError
 from eagerfleet._link import CLOSED, OUTAGES, Link, Terms, close_links, seconds_until
-from eagerfleet_proto import eager_rpc, serverdef
+from eagerfleet_proto import eager_rpc, rpc, serverdef
 from eagerfleet_proto.membership import Membership, Task
 from eagerfleet_proto.names import DeviceName
 from eagerfleet_proto.status import Code
@@ -165,7 +165,7 @@ class Fleet:
         if self.membership.jobs[task.job].engine == "command":
             return Health.HEALTHY
         # A new connection gives up after this long, which would make a silent task look like one that is down.
-        options = dict(eager_rpc.CHANNEL_OPTIONS) | {"grpc.min_reconnect_backoff_ms": int(timeout * 1000) + 60_000}
+        options = dict(eager_rpc.CHANNEL_OPTIONS) | {rpc.CONNECT_TIMEOUT: int(timeout * 1000) + 60_000}
         try:
             with grpc.insecure_channel(self.terms.route(slot.address), list(options.items())) as channel:
                 status = eager_rpc.GET_STATUS.on(channel)(GetStatusRequest(), timeout)

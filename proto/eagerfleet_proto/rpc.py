@@ -17,13 +17,15 @@ Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received", bound=Message)
 
 MAX_CONTROL_MESSAGE_BYTES = 16 << 20
+CONNECT_TIMEOUT = "grpc.min_reconnect_backoff_ms"
 CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_CONTROL_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
     # A new channel must be a new connection: the old one may lead to a lost node.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.min_reconnect_backoff_ms", 1000),
+    # Despite its name, the time allowed for connecting, which from a laptop includes setting up a port-forward.
+    (CONNECT_TIMEOUT, 4000),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 SERVER_OPTIONS: list[tuple[str, Any]] = [

@@ -7,7 +7,17 @@ import psutil
 import pytest
 
 import eagerfleet as ef
-from tests.support.kube import PATIENCE, SYSTEM, KubeCluster, cordoned, cut_off, first_process, get, install, kubectl
+from tests.support.kube import (
+    PATIENCE,
+    SYSTEM,
+    KubeCluster,
+    cordoned,
+    cut_off,
+    first_process,
+    install,
+    kubectl,
+    leader,
+)
 from tests.support.local import find_task, is_alive, is_ready
 from tests.support.waiting import eventually
 
@@ -112,10 +122,6 @@ def test_an_outage_of_the_api_server_restarts_nothing_healthy_and_repairs_resume
         assert (changed(before, after), after["coordinator"]) == ([1], before["coordinator"])
         assert after["epoch"] > before["epoch"]
         assert is_alive(operator)
-
-
-def leader():
-    return get("lease", "eagerfleet", namespace=SYSTEM)["spec"]["holderIdentity"].partition("_")[0]
 
 
 def test_a_standby_operator_takes_over_from_one_that_hangs_and_the_old_one_does_no_harm(namespace):

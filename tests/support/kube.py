@@ -47,6 +47,10 @@ def nodes():
     return sorted(node["metadata"]["name"] for node in get("nodes"))
 
 
+def leader():
+    return get("lease", "eagerfleet", namespace=SYSTEM)["spec"]["holderIdentity"].partition("_")[0]
+
+
 def install(*settings):
     """Installs or upgrades the chart. In the lab the operator stays on the first node, which is never cut off."""
     repository, _, tag = os.environ["IMAGE"].rpartition(":")

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 FIRST_REDIAL_SECONDS = 0.05
 MAX_REDIAL_SECONDS = 1.0
+# For a moment after a coordinator's loss, its Service still leads to where nothing answers.
+CHANNEL_OPTIONS = list((dict(rpc.CHANNEL_OPTIONS) | {rpc.CONNECT_TIMEOUT: 1000}).items())
 
 
 class Uplink:
@@ -46,7 +48,7 @@ class Uplink:
             pause = min(1.3 * pause, state.membership.heartbeat, MAX_REDIAL_SECONDS)
 
     async def _attend_once(self) -> None:
-        async with grpc.aio.insecure_channel(self._address, rpc.CHANNEL_OPTIONS) as channel:
+        async with grpc.aio.insecure_channel(self._address, CHANNEL_OPTIONS) as channel:
             call = rpc.ATTEND.on(channel)(metadata=rpc.bearer(self._token))
             self._silence = 0.0
             await race(self._listen(call), self._speak(call), self._outwait_silence())
