@@ -1,6 +1,6 @@
 """Seconds from a fault to a client's first op on the slot's successor.
 
-NODES=5 tools/on-cluster .venv/bin/python -m benchmarks.recovery pods nodes operator
+NODES=5 tools/on-cluster .venv/bin/python -m benchmarks.recovery pods backoff nodes operator
 .venv/bin/python -m benchmarks.recovery local
 """
 
@@ -119,7 +119,7 @@ class Lab:
         if kind == "deleted":
             return lambda: self.core.delete_namespaced_pod(pod, self.namespace)
         first = first_process(pod)
-        return first.kill if kind == "killed" else first.children()[0].kill
+        return first.kill if kind == "killed" else eventually(first.children)[0].kill
 
     def lose_pods(self) -> None:
         for spares, suffix in ((1, "spare ready"), (0, "no spare")):
@@ -211,6 +211,8 @@ def on_kubernetes(figures: Figures, parts: list[str]) -> None:
         if "pods" in parts:
             lab.lose_pods()
             lab.crash_ours()
+        if "backoff" in parts:
+            together(*SLOW_SAMPLES * [lab.crash_baseline])
         if "operator" in parts:
             hang_the_operator(figures)
         if "nodes" in parts:
@@ -218,7 +220,6 @@ def on_kubernetes(figures: Figures, parts: list[str]) -> None:
                 lambda: lab.cut_ours("node3", with_coordinator=False),
                 lambda: lab.cut_ours("node4", with_coordinator=True),
                 lambda: lab.cut_baseline("node5"),
-                *SLOW_SAMPLES * [lab.crash_baseline],
             )
 
 
@@ -237,7 +238,7 @@ def locally(figures: Figures) -> None:
 
 if __name__ == "__main__":
     results = Figures("recovery")
-    if {"pods", "nodes", "operator"} & set(sys.argv):
+    if {"pods", "backoff", "nodes", "operator"} & set(sys.argv):
         on_kubernetes(results, sys.argv)
     if "local" in sys.argv:
         locally(results)

@@ -8,7 +8,6 @@ import itertools
 import os
 import re
 import secrets
-import statistics
 import sys
 import tempfile
 import time
@@ -83,11 +82,11 @@ def scene(kind: str) -> Iterator[tuple[str, dict, Steps]]:
 
 
 def note_steady(figures: Figures, kind: str, side: str, steps: Steps) -> None:
-    times = steps.await_steady(STEADY_STEPS)
+    times = steps.await_steady(STEADY_STEPS)[-STEADY_STEPS:]
     figures.add(
         f"{kind}: milliseconds a step, no fault",
         side,
-        1000 * statistics.median(b - a for a, b in itertools.pairwise(times)),
+        1000 * (times[-1] - times[0]) / (len(times) - 1),
     )
 
 
