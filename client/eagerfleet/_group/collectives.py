@@ -31,6 +31,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
 INLINE_BYTES = 128 << 10
 # A large array is reduced block by block, so that the room for the peers' shares is small and stays in the cache.
 BLOCK_BYTES = 8 << 20
+SHARE_BYTES = 512 << 10
 MAX_KEY_CHARACTERS = 1024
 MAX_EARLY_MESSAGES = 1024
 MAX_EARLY_BYTES = 1 << 30
@@ -63,7 +64,7 @@ class Collectives:
     def _reduce_in_blocks(self, op: str, source: Array, result: Array) -> None:
         """Each member reduces its share of a block, and hands that out while the shares of the next come in."""
         mesh, width = self.mesh, source.itemsize
-        share = -(-min(source.size, BLOCK_BYTES // width) // mesh.size)
+        share = -(-min(source.size, min(BLOCK_BYTES, SHARE_BYTES * mesh.size) // width) // mesh.size)
         scratch = {peer: np.empty(share, source.dtype) for peer in mesh.peers}
         scratch_bytes = {peer: _bytes(buffer) for peer, buffer in scratch.items()}
         source_bytes, result_bytes = _bytes(source), _bytes(result)
