@@ -76,26 +76,32 @@ class Coordinator:
             earlier.set()
         self._attending[member] = wake
 
-        async def listen() -> str:
+        is_oversized = False
+
+        async def listen() -> None:
+            nonlocal is_oversized
             async for report in reports:
                 if report.ByteSize() > MAX_REPORT_BYTES:
-                    return f"a report has at most {MAX_REPORT_BYTES} bytes"
-                self.presence.hear(member, report, wake)
-                self._tell_operator()
-            return ""
+                    # The writer has to end by itself: a status that follows a cancelled write can be lost.
+                    is_oversized = True
+                    wake.set()
+                else:
+                    self.presence.hear(member, report, wake)
+                    self._tell_operator()
+
+        def is_wanted() -> bool:
+            return self._attending.get(member) is wake and not is_oversized
 
         try:
-            excess = await race(
-                listen(), self._notify(member, context, wake, lambda: self._attending.get(member) is wake)
-            )
+            await race(listen(), self._notify(member, context, wake, is_wanted))
         finally:
             if self._attending.get(member) is wake:
                 del self._attending[member]
             self.presence.hang_up(member, wake)
             self._tell_operator()
         await self._refuse_if_fenced(member, context)
-        if excess:
-            await context.abort(Code.RESOURCE_EXHAUSTED, excess)
+        if is_oversized:
+            await context.abort(Code.RESOURCE_EXHAUSTED, f"a report has at most {MAX_REPORT_BYTES} bytes")
 
     async def _follow(self, _: pb.FollowRequest, context: Any) -> None:
         subject = await self._caller(context)
