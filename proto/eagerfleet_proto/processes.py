@@ -79,7 +79,7 @@ def describe_exit(code: int) -> str:
 
 
 def raise_file_limit() -> None:
-    """A stream for each of thousands of members needs more than the usual 1,024 descriptors."""
+    """Connections to thousands of members need more than the usual 1,024 descriptors. Children inherit the limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

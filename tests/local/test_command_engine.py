@@ -1,6 +1,8 @@
 """Users' programs: their environment, their restarts and their end."""
 
+import contextlib
 import json
+import resource
 import signal
 import socket
 import sys
@@ -9,6 +11,8 @@ import textwrap
 import psutil
 import pytest
 
+from eagerfleet_proto.rpc import join_address
+from eagerfleet_worker.agent.forwarder import MAX_CALLERS_PER_SLOT
 from tests.support.local import find_task, is_alive, is_ready
 from tests.support.waiting import eventually
 
@@ -204,21 +208,39 @@ def test_with_preload_each_start_is_a_fork_that_sees_what_a_fresh_python_would(r
     assert (is_alive(program), len(cluster.matches("importing"))) == (False, 2)
 
 
+def stable_address(cluster):
+    host, port = configs(cluster, "chief/0")[0]["cluster"]["ps"][0].split(":")
+    return host, int(port)
+
+
+def greeted(address):
+    connection = socket.create_connection(address, timeout=60)
+    connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
+    assert connection.recv(9, socket.MSG_WAITALL)[3] == 4, "an HTTP/2 server answers with its settings"
+    return connection
+
+
+def test_a_stable_address_takes_its_callers_and_no_more_under_the_usual_limit_on_files(run):
+    cluster = run({"chief": python(IDLE), "ps": {}})
+    cluster.ready()
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.prlimit(cluster.process.pid, resource.RLIMIT_NOFILE, (1024, hard))
+    cluster.recovered(cluster.kill("ps/0"))
+    address = stable_address(cluster)
+    with contextlib.ExitStack() as callers:
+        for _ in range(MAX_CALLERS_PER_SLOT):
+            callers.enter_context(greeted(address))
+        assert callers.enter_context(socket.create_connection(address, timeout=60)).recv(1) == b""
+
+
 def test_a_stable_address_leads_to_the_present_holder_and_is_closed_when_it_changes(run):
     cluster = run({"chief": python(IDLE), "ps": {}}, failureTimeout="2s")
     cluster.ready()
-    host, port = configs(cluster, "chief/0")[0]["cluster"]["ps"][0].split(":")
-    assert f"{host}:{port}" != find_task(cluster.status(), "ps/0")["address"]
-
-    def greeted():
-        connection = socket.create_connection((host, int(port)), timeout=60)
-        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
-        assert connection.recv(9, socket.MSG_WAITALL)[3] == 4, "an HTTP/2 server answers with its settings"
-        return connection
-
-    with greeted() as connection:
+    address = stable_address(cluster)
+    assert join_address(*address) != find_task(cluster.status(), "ps/0")["address"]
+    with greeted(address) as connection:
         old = cluster.kill("ps/0", signal.SIGSTOP, "enginePid")
         while connection.recv(4096):
             pass
     cluster.recovered(old)
-    greeted().close()
+    greeted(address).close()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from eagerfleet_proto import logs, tokens
 from eagerfleet_proto.concurrency import race
+from eagerfleet_proto.processes import raise_file_limit
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_worker.agent.leaving import handle_signals, time_to_leave
 from eagerfleet_worker.agent.state import State
@@ -75,4 +76,5 @@ async def main() -> int:
 
 if __name__ == "__main__":
     logs.configure()
+    raise_file_limit()
     sys.exit(asyncio.run(main()))
