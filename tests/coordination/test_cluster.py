@@ -3,11 +3,17 @@
 import json
 import os
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 import eagerfleet as ef
+from eagerfleet._coordination.forwarder import MAX_CALLS
+from eagerfleet_proto import rpc
+from eagerfleet_proto.coordination_rpc import TENSORFLOW_SERVICE
+from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from tests.coordination.pages import examples_in
 from tests.coordination.puppets import puppets
 from tests.support.local import find_task
@@ -144,3 +150,14 @@ def test_the_command_line(troupe, outside):
     assert json.loads(cli("tasks", "wait-for-error").stdout) == error
     assert json.loads(cli("tasks", "states", "worker/2").stdout) == error
     restart(troupe, 2)
+
+
+def test_a_relay_takes_its_calls_and_no_more(troupe, outside):
+    get = rpc.Method(TENSORFLOW_SERVICE + "GetKeyValue", tf_pb.KeyRequest, tf_pb.GetKeyValueResponse)
+    with grpc.insecure_channel(troupe[0]("(relay := ef.LeaderRelay()).address")) as channel:
+        calls = [get.on(channel).future(tf_pb.KeyRequest(key="crowd"), timeout=120) for _ in range(MAX_CALLS + 1)]
+        eventually(lambda: any(call.done() for call in calls))
+        outside.insert("crowd", b"")
+        assert Counter(call.code().name for call in calls) == {"OK": MAX_CALLS, "RESOURCE_EXHAUSTED": 1}
+    troupe[0]("relay.close()")
+    outside.delete("crowd")

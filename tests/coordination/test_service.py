@@ -10,6 +10,7 @@ import pytest
 
 from eagerfleet_proto import coordination_rpc as methods
 from eagerfleet_proto import rpc, tokens
+from eagerfleet_proto.concurrency import cancel
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from eagerfleet_proto.stubs.control_pb2 import Settings
@@ -279,6 +280,16 @@ async def test_task_states_follow_the_membership(stage):
     stage.change(3, incarnation=0, loss="evicted")
     states = [pb.TaskState.State.Name(each.state) for each in (await coordinator.call(methods.STATES)).states]
     assert states == ["CONNECTED", "UNINITIALIZED", "DISCONNECTED", "ERROR"]
+
+
+@staged
+async def test_waiters_are_bounded_in_all(stage, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_CALLS", 1)
+    coordinator = await stage.cluster()
+    callers = ("member-0", "member-1")
+    waiters = [asyncio.create_task(coordinator.call(methods.GET, each, key="a", timeout=60)) for each in callers]
+    assert code(await next(asyncio.as_completed(waiters))) == "RESOURCE_EXHAUSTED"
+    await cancel(*waiters)
 
 
 @staged

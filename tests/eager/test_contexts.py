@@ -1,4 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import grpc
@@ -7,7 +6,6 @@ import numpy as np
 from eagerfleet_proto import eager_rpc
 from eagerfleet_proto.membership import Task
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.eager import limits
 from tests.eager.wire import A, B, Session, device, function, metric, node, refused
 from tests.support.engines import Engine
 from tests.support.waiting import eventually
@@ -100,13 +98,3 @@ def test_a_replacement_loses_only_what_that_task_held(own_fleet):
         assert first.value(B, "f", 6.0) == -6
         first.variable(A, "new", 7.0)
         assert second.read(A, second.variable(A, "new")) == 7
-
-
-def test_contexts_are_limited(own_fleet):
-    with Session(own_fleet, tasks=[A]) as session, ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda number: session.create(A, context_id=number), range(1, limits.CONTEXTS)))
-        with refused("RESOURCE_EXHAUSTED", "4,096 contexts"):
-            session.create(A, context_id=limits.CONTEXTS)
-        assert session.value(A, "Neg", 1.0) == -1
-        session.close_context(A)
-        session.create(A, context_id=limits.CONTEXTS)

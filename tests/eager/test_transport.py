@@ -1,4 +1,4 @@
-"""HTTP/2 as other peers than gRPC's own may speak it, and the limits."""
+"""HTTP/2 as other peers than gRPC's own may speak it."""
 
 import random
 import socket
@@ -6,17 +6,15 @@ import struct
 from contextlib import suppress
 
 import grpc
-import hpack
 import numpy as np
 import pytest
 
 from eagerfleet_proto import eager_rpc, tensors
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.eager import limits
 from eagerfleet_worker.eager.transport import frames
 from eagerfleet_worker.eager.transport.frames import DATA, END_HEADERS, END_STREAM, HEADERS, frame
-from tests.eager.wire import A, device, metric, refused
+from tests.eager.wire import A, device, metric, outcome, raw_connection, refused
 from tests.support.waiting import eventually
 
 GET_STATUS = frames.header_block((":path", eager_rpc.GET_STATUS.path))
@@ -26,22 +24,8 @@ EMPTY_MESSAGE = bytes(5)
 
 @pytest.fixture
 def peer(fleet):
-    with socket.create_connection(("127.0.0.1", fleet[A].port), timeout=60) as connection:
-        connection.sendall(frames.PREFACE + frame(frames.SETTINGS, 0, 0))
+    with raw_connection(fleet[A]) as connection:
         yield connection
-
-
-def outcome(peer):
-    """The data and the code of the first call that ends."""
-    data, decoder = b"", hpack.Decoder()
-    with peer.makefile("rb") as reader:
-        while True:
-            head, flags, _ = struct.unpack(">IBI", reader.read(9))
-            payload = reader.read(head >> 8)
-            if head & 0xFF == DATA:
-                data += payload
-            elif head & 0xFF == HEADERS and flags & END_STREAM:
-                return data[5:], Code(int(dict(decoder.decode(payload))["grpc-status"]))
 
 
 def test_padding_continuations_and_tiny_frames_are_read(peer):
@@ -57,24 +41,16 @@ def test_padding_continuations_and_tiny_frames_are_read(peer):
 @pytest.mark.parametrize(
     ("flags", "data", "code"),
     [
-        (0, struct.pack(">BI", 0, limits.MESSAGE_BYTES + 1), Code.RESOURCE_EXHAUSTED),
         (0, struct.pack(">BI", 1, 0), Code.UNIMPLEMENTED),
         (0, EMPTY_MESSAGE * 2, Code.INVALID_ARGUMENT),
         (END_STREAM, b"", Code.INVALID_ARGUMENT),
         (END_STREAM, struct.pack(">BI", 0, 2) + b"\xff\xff", Code.INVALID_ARGUMENT),
     ],
-    ids=["too large", "compressed", "two requests", "no request", "no protobuf"],
+    ids=["compressed", "two requests", "no request", "no protobuf"],
 )
 def test_a_bad_message_is_refused_at_once(peer, flags, data, code):
     peer.sendall(frame(HEADERS, END_HEADERS, 1, GET_STATUS) + frame(DATA, flags, 1, data))
     assert outcome(peer) == (b"", code)
-
-
-def test_open_calls_are_limited_on_each_connection(peer, session):
-    numbers = range(1, 2 * limits.CALLS_PER_CONNECTION + 2, 2)
-    peer.sendall(b"".join(frame(HEADERS, END_HEADERS, number, STREAM) for number in numbers))
-    assert outcome(peer) == (b"", Code.RESOURCE_EXHAUSTED)
-    assert session.value(A, "Neg", 1.0) == -1
 
 
 def test_an_unknown_method_points_to_the_other_engine(fleet):

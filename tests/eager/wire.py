@@ -2,9 +2,12 @@
 
 import itertools
 import secrets
+import socket
+import struct
 from contextlib import contextmanager
 
 import grpc
+import hpack
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,9 +15,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from eagerfleet_proto import attrs, eager_rpc, serverdef, tensors
 from eagerfleet_proto.membership import Task
 from eagerfleet_proto.names import cpu_of
+from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef, NodeDef
 from eagerfleet_proto.stubs.tf_server_pb2 import DeviceAttributes
+from eagerfleet_worker.eager.transport import frames
 
 A, B = "worker/0", "worker/1"
 TIMEOUT = 60
@@ -29,6 +34,25 @@ def refused(code, text=""):
     with pytest.raises(grpc.RpcError) as caught:
         yield
     assert (caught.value.code().name, text in caught.value.details()) == (code, True), caught.value.details()
+
+
+def raw_connection(engine):
+    connection = socket.create_connection(("127.0.0.1", engine.port), timeout=TIMEOUT)
+    connection.sendall(frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0))
+    return connection
+
+
+def outcome(peer):
+    """The data and the code of the first call that ends."""
+    data, decoder = b"", hpack.Decoder()
+    with peer.makefile("rb") as reader:
+        while True:
+            head, flags, _ = struct.unpack(">IBI", reader.read(9))
+            payload = reader.read(head >> 8)
+            if head & 0xFF == frames.DATA:
+                data += payload
+            elif head & 0xFF == frames.HEADERS and flags & frames.END_STREAM:
+                return data[5:], Code(int(dict(decoder.decode(payload))["grpc-status"]))
 
 
 def metric(engine, name, **labels):

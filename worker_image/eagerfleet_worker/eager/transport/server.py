@@ -30,7 +30,6 @@ Handler = Callable[[Any, Scope], Reply | Promise[Any]]
 Observer = Callable[[str, Code, float], None]
 
 PREFACE_SECONDS = 20.0
-MAX_AWAITED_REPLIES = 4096
 _OPENING = frames.header_block((":status", "200"), ("content-type", "application/grpc"))
 _OK = frames.header_block(("grpc-status", "0"))
 
@@ -169,11 +168,13 @@ class _Call(Stream):
             self._answer()
 
     def _take_up(self, route: Route, data: bytes) -> None:
+        if len(self._replies) >= limits.AWAITED_REPLIES:
+            # Out of turn, because its turn may never come.
+            self.abort(limits.exceeded(limits.AWAITED_REPLIES, "requests behind a `_Recv` that waits"))
+            return
         started = time.perf_counter()
         reply: Reply | Promise[Any] | StatusError
         try:
-            if len(self._replies) >= MAX_AWAITED_REPLIES:
-                raise limits.exceeded(MAX_AWAITED_REPLIES, "requests behind a `_Recv` that waits")
             reply = route.handler(route.request.FromString(data), self._scope)
         except Exception as error:
             reply = as_status(error)
