@@ -16,7 +16,7 @@ import tempfile
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from tests.support.engines import reserve_port
+from eagerfleet_proto.ports import Reservation
 from tests.support.local import LocalCluster
 
 MEMBER = str(Path(__file__).with_name("allreduce_member.py"))
@@ -36,7 +36,7 @@ def start_members(stack, processes, pythons):
     worker = {"replicas": processes, "command": [sys.executable, MEMBER, "eagerfleet", port]}
     stack.enter_context(LocalCluster(directory, {"worker": worker}, failureTimeout="120s"))
 
-    addresses = [f"127.0.0.1:{stack.enter_context(reserve_port()).getsockname()[1]}" for _ in range(processes)]
+    addresses = [f"127.0.0.1:{stack.enter_context(Reservation('127.0.0.1')).port}" for _ in range(processes)]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "TF_CPP_MIN_LOG_LEVEL": "3"}
     for library, python in pythons.items():
         for rank in range(processes):

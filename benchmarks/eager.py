@@ -35,7 +35,7 @@ sys.stdin.read()
 
 def start_stock_server(stack, job):
     """Returns its address and its process, once it serves."""
-    port = stack.enter_context(closing(Reservation("127.0.0.1"))).port
+    port = stack.enter_context(Reservation("127.0.0.1")).port
     address = f"127.0.0.1:{port}"
     command = [sys.executable, "-c", STOCK_SERVER, json.dumps({job: [address]}), job]
     process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Collection, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psutil
@@ -210,7 +210,7 @@ def _join(tf: Any, holders: Mapping[Task, _Holder]) -> None:
     with socket.socket(socket.AF_INET6 if ":" in peer[0] else socket.AF_INET, socket.SOCK_DGRAM) as route:
         route.connect(peer)
         host = route.getsockname()[0]
-    with closing(Reservation(host)) as reservation:
+    with Reservation(host) as reservation:
         jobs = _jobs(holders) | {_CLIENT_JOB: {0: join_address(host, reservation.port)}}
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name=_CLIENT_JOB)
         tf.config.list_logical_devices()  # Until something needs the context, TensorFlow connects to nothing.

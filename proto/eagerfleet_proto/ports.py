@@ -1,6 +1,7 @@
 """The ports of our pods, and how to keep a local one."""
 
 import socket
+from typing import Self
 
 COORDINATOR = 7470
 AGENT = 7471
@@ -18,6 +19,12 @@ class Reservation:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._socket.bind((host, port))
         self.port: int = self._socket.getsockname()[1]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self._socket.close()

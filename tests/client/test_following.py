@@ -6,9 +6,9 @@ import pytest
 
 import eagerfleet as ef
 from eagerfleet_proto.membership import Task
+from eagerfleet_proto.ports import Reservation
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from tests.client.support import T0, T1, T2, Steered, gauge, in_background, refused
-from tests.support.engines import reserve_port
 from tests.support.waiting import eventually
 
 
@@ -107,8 +107,8 @@ def test_waits_end_at_the_timeout(engines):
 
     with eventually(connect_briefly) as ctx, pytest.raises(ef.TaskLostError, match="out of memory; no successor"):
         ctx.constant(1, device=T1)
-    with reserve_port() as silent, pytest.raises(ef.Error, match="no coordinator"):
-        ef.connect(address=f"127.0.0.1:{silent.getsockname()[1]}", token="client.token", timeout=0.1)
+    with Reservation("127.0.0.1") as silent, pytest.raises(ef.Error, match="no coordinator"):
+        ef.connect(address=f"127.0.0.1:{silent.port}", token="client.token", timeout=0.1)
 
 
 def test_only_the_tasks_in_use_are_called_in_a_large_cluster(engines):

@@ -12,9 +12,10 @@ import pytest
 import eagerfleet as ef
 from eagerfleet_proto import eager_rpc, serverdef
 from eagerfleet_proto.membership import Task
+from eagerfleet_proto.ports import Reservation
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from tests.client.support import T0, T1, T2, gauge, in_background, refused
-from tests.support.engines import Engines, reserve_port
+from tests.support.engines import Engines
 from tests.support.waiting import eventually
 
 
@@ -93,8 +94,8 @@ def test_an_update_adds_replaces_and_removes_tasks(engines, context_on):
     with pytest.raises(ef.TaskLostError, match="task:1"):
         lost.numpy()
 
-    with reserve_port() as silent, pytest.raises(ef.DeadlineExceededError):
-        ctx.update_server_def({"worker": [f"127.0.0.1:{silent.getsockname()[1]}"]}, init_timeout=0.1)
+    with Reservation("127.0.0.1") as silent, pytest.raises(ef.DeadlineExceededError):
+        ctx.update_server_def({"worker": [f"127.0.0.1:{silent.port}"]}, init_timeout=0.1)
     assert doubled.numpy() == 2
     ctx.update_server_def({"worker": engines.cluster["worker"][:2]})
     eventually(lambda: contexts(engines) == [1, 1, 0])

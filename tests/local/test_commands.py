@@ -1,6 +1,5 @@
 """The command line, and the coordinator's refusals, against one running Cluster that nothing here changes."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -25,7 +24,7 @@ Code = grpc.StatusCode
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with contextlib.closing(Reservation("127.0.0.1")) as metrics:
+    with Reservation("127.0.0.1") as metrics:
         options = ["--metrics-port", str(metrics.port)]
         with LocalCluster(
             tmp_path_factory.mktemp("shared"), {"ps": {}, "worker": {"replicas": 2}}, options=options

@@ -21,7 +21,7 @@ def as_(subject):
 
 def refusal_of(story):
     async def main():
-        with contextlib.closing(Reservation("127.0.0.1")) as port:
+        with Reservation("127.0.0.1") as port:
             address = f"127.0.0.1:{port.port}"
             async with serving(KEY, address), grpc.aio.insecure_channel(address) as channel:
                 with pytest.raises(grpc.aio.AioRpcError) as caught:

@@ -17,14 +17,6 @@ from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from tests.support.waiting import eventually
 
 
-def reserve_port():
-    """A socket that keeps a port for a server which binds with SO_REUSEADDR. Until then, callers are refused."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("127.0.0.1", 0))
-    return reservation
-
-
 class Engine:
     """One member: a port, and the engine process that serves it."""
 
