@@ -153,10 +153,10 @@ def difference(op, call, dtype):
         if case.canonical:
             ours, theirs = (case.canonical(*result) for result in (ours, theirs))
         names = [dtype.name, *(output.dtype.name for output in theirs)]
-        agree = not outputs_differ(ours, theirs, 0 if case.exact else max(TOLERANCES.get(name, 1e-6) for name in names))
-    return not isinstance(
-        theirs, StatusError
-    ), None if agree else f"{op} {call}\n  ours: {ours!r}\n  theirs: {theirs!r}"
+        tolerance = 0 if case.exact else case.tolerance or max(TOLERANCES.get(name, 1e-6) for name in names)
+        agree = not outputs_differ(ours, theirs, tolerance)
+    problem = None if agree else f"{op} {call}\n  ours: {ours!r}\n  theirs: {theirs!r}"
+    return not isinstance(theirs, StatusError), problem
 
 
 def spoiled(draw, call, *, shape):

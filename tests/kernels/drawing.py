@@ -43,6 +43,8 @@ class Case:
     canonical: object = None
     # Random bits are compared with no tolerance.
     exact: bool = False
+    # In place of that of the types, for statistics of random numbers.
+    tolerance: float = 0
     # Whether calls with a spoiled input are compared too. Some of TensorFlow's kernels crash on those.
     spoil: bool = True
 

@@ -54,6 +54,15 @@ def numerical_code(a, b):
 
 
 @case
+def sparse_and_ragged_features(a, b):
+    table = tf.Variable(data(6, 3))
+    ids = tf.gather(tf.RaggedTensor.from_row_lengths(tf.range(6), [1, 2, 3]), [2, 0, 2])[:, :2]
+    with tf.GradientTape() as tape:
+        pooled = tf.nn.embedding_lookup_sparse(table, ids.to_sparse(), None)
+    return [ids.to_tensor(-1), pooled, tf.convert_to_tensor(tape.gradient(pooled, table))]
+
+
+@case
 def second_derivative(a, b):
     x = tf.Variable(data(4))
     with tf.GradientTape() as outer:

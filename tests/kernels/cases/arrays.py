@@ -10,6 +10,7 @@ case("Const HostConst", reference=lambda tf, value, dtype: tf.constant(value, tf
     lambda d: call(value=d.array(), dtype=d.dtype)
 )
 case("IdentityN")(lambda d: call(d.array(), i32(d.shape())))
+case("GuaranteeConst")(lambda d: call(d.array()))
 case("PlaceholderWithDefault")(lambda d: call(d.array(), shape=Shape(None)))
 case("FakeParam", canonical=lambda x: [text(x.dtype.name)])(lambda d: call(dtype=d.dtype, shape=Shape(d.shape())))
 case("NoOp")(lambda d: call())

@@ -14,6 +14,9 @@ def unary(d):
 
 case("Round Erf Erfc", types=FLOATS)(lambda d: call(d.array()))
 case("Erfinv Ndtri")(lambda d: call(d.array(None, 0, 1)))
+case("Igamma Igammac")(lambda d: call(*(d.array(shape, d.choice(-1, 1), 9) for shape in d.broadcastable(2))))
+case("Zeta")(lambda d: call(*(d.array(shape, d.choice(0.5, 2), 6) for shape in d.broadcastable(2))))
+case("Polygamma")(lambda d: call(d.indices(shape := d.shape(), 4, d.dtype), d.array(shape, 0.5, 30)))
 case("LogicalNot")(lambda d: call(d.array(dtype=np.dtype(bool))))
 case("Conj", types=COMPLEX)(lambda d: call(d.array()))
 case("ComplexAbs Real Imag Angle")(lambda d: call(d.array(), Tout=np.finfo(d.dtype).dtype))
@@ -88,6 +91,11 @@ case("InTopKV2")(
     lambda d: call(d.special(d.array((4, 5), dtype=np.dtype("f4"))), d.indices(4, 6, d.dtype), d.scalar(d.int(1, 3)))
 )
 case("Unique UniqueWithCounts")(lambda d: call(d.array((d.int(0, 12),), 0, 1), out_idx=d.index_type()))
+case("UniqueV2 UniqueWithCountsV2")(
+    lambda d: call(x := d.array(d.shape(1, empty=False), 0, 0.125 if d.dtype.kind in "fV" else 1), i32([d.axis(x)]))
+)
+case("NthElement")(lambda d: call(x := d.tensor(1), i32(d.int(0, x.shape[-1])), reverse=d.flag()))
+case("HistogramFixedWidth")(lambda d: call(d.array(), d.scalar([d.choice(-2, -2, 2), 2]), i32(d.choice(1, 2, 4, 0))))
 case("ListDiff")(lambda d: call(d.array((9,), 0, 1), d.array((3,), 0, 1), out_idx=d.index_type()))
 case("Bucketize")(lambda d: call(d.array(), boundaries=d.choice([-1.0, 0.0, 2.5], [1.0], [1.0, 0.0])))
 case("LowerBound UpperBound")(
@@ -113,11 +121,14 @@ def sorted_segments(d):
     return call(x := d.array(d.shape(1), -2, 2), np.sort(d.indices(len(x), 4)))
 
 
-@case(*(f"SparseSegment{kind}{form}" for kind in ("Sum", "Mean", "SqrtN") for form in ("", "WithNumSegments", "Grad")))
+SEGMENT_FORMS = ("", "WithNumSegments", "Grad", "GradV2")
+
+
+@case(*(f"SparseSegment{kind}{form}" for kind in ("Sum", "Mean", "SqrtN") for form in SEGMENT_FORMS))
 def sparse_segments(d):
     x = d.tensor(1, empty=False)
     ids = np.sort(d.indices(5, len(x)))
-    return call(x, d.indices(5, len(x)), ids, *([i32(6)] if d.op.endswith(("Segments", "Grad")) else []))
+    return call(x, d.indices(5, len(x)), ids, *([i32(6)] if d.op.endswith(SEGMENT_FORMS[1:]) else []))
 
 
 @case("MatMul")
@@ -195,6 +206,16 @@ def solve(d):
     return call(matrix, d.array((*matrix.shape[:-1], d.int(0, 3))), adjoint=d.flag(), **lower)
 
 
+case("Lu")(lambda d: call(d.rng.permutation(well_conditioned(d), axis=-2).astype(d.dtype) * d.choice(1, 1, 0)))
+
+
+@case("MatrixSolveLs", types=SOLVABLE)
+def least_squares(d):
+    # For a matrix without rows, TensorFlow returns memory that it never wrote.
+    matrix = d.array(d.shape(2, 3, empty=False), -1, 1)
+    return call(matrix, d.array((*matrix.shape[:-1], d.int(1, 3))), np.array(d.choice(0.5, 2.0, -1.0)), fast=True)
+
+
 def magnitudes(*outputs):
     """The sign of each vector in a decomposition is free, and vectors that were not asked for are unset scalars."""
     return [np.abs(output) for output in outputs if output.ndim]
@@ -212,6 +233,19 @@ def decomposition(d):
 @case("SelfAdjointEigV2", canonical=magnitudes, types=SOLVABLE)
 def eigenvalues(d):
     return call(well_conditioned(d, hermitian=True).astype(d.dtype), compute_v=d.flag())
+
+
+def by_magnitude(values, vectors):
+    """TensorFlow promises that order, and does not always keep it."""
+    order = np.argsort(np.abs(values))
+    return magnitudes(
+        *(np.take_along_axis(x, order[..., None, :], -1) for x in (values[..., None, :], vectors) if x.ndim)
+    )
+
+
+@case("Eig", canonical=by_magnitude, types=SOLVABLE)
+def general_eigenvalues(d):
+    return call(well_conditioned(d).astype(d.dtype), compute_v=d.flag(), Tout=np.result_type(d.dtype, np.complex64))
 
 
 case("FFT IFFT FFT2D IFFT2D FFT3D IFFT3D", types=COMPLEX)(lambda d: call(d.tensor(2, 4)))

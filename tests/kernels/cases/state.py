@@ -99,6 +99,25 @@ def uniform_int(d):
     return call(i32(d.shape(empty=False)), *inputs, *map(d.scalar, limits), **attrs)
 
 
+def moments(samples):
+    wide = samples.astype(float)
+    return [samples[:0], i64(samples.shape), wide.mean(0), wide.std(0)]
+
+
+@case("RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3", canonical=moments, tolerance=0.04, spoil=False)
+@case("RandomPoissonV2 StatelessRandomPoisson StatelessRandomBinomial", canonical=moments, tolerance=0.04, spoil=False)
+def law(d):
+    key = [d.rng.integers(0, 2**63, 1, np.uint64), d.rng.integers(0, 2**63, 2, np.uint64), i32(1)]
+    seed = key if d.op.endswith("V3") else [i64([d.int(-9, 9), 5])]
+    parameters = [d.array((2,), 0.5, 20, None if "Gamma" in d.op else np.dtype(np.float32))]
+    if "Binomial" in d.op:
+        parameters = [np.ceil(parameters[0]), np.float32([0.25, 0.9])]
+    attrs = {} if "Gamma" in d.op else {"dtype": d.dtype}
+    if d.op.startswith("Random"):
+        return call(i32([20_000]), *parameters, seed=d.int(1, 99), seed2=d.int(1, 99), **attrs)
+    return call(i32([20_000, 2]), *seed, *parameters, **attrs)
+
+
 case("RandomShuffle StatelessShuffle")(lambda d: call(d.array(), *(source := stream(d))[0], **source[1]))
 case("Multinomial StatelessMultinomial", types=WIDE_FLOATS)(
     lambda d: call(d.array((d.int(0, 3), 4)), i32(d.int(0, 6)), *(source := stream(d))[0], **source[1])

@@ -48,8 +48,8 @@ def timestamp() -> float:
     return time.time()
 
 
-@kernel("PlaceholderWithDefault")
-def placeholder_with_default(x: Value) -> Value:
+@kernel("PlaceholderWithDefault", "GuaranteeConst")
+def pass_on(x: Value) -> Value:
     return x
 
 

@@ -12,42 +12,24 @@ from eagerfleet_worker.kernels.registry import Family, same_shape
 kernel = Family(__name__, widen=True)
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+def each(function: Callable[[float], float]) -> Callable[[Array], Array]:
     """For the functions that Python has and NumPy lacks."""
     return lambda x: np.fromiter(map(function, x.reshape(-1).data), np.float64, x.size).reshape(x.shape)
 
 
-erf = _each(math.erf)
+erf = each(math.erf)
 
 
 def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-def _log_gamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):
-        return math.inf
-
-
 def _normal_quantile(p: Array) -> Array:
     import statistics  # It is slow to import, for a rare op.
 
     inside = (p > 0) & (p < 1)
-    quantiles = _each(statistics.NormalDist().inv_cdf)(np.where(inside, p, 0.5))
+    quantiles = each(statistics.NormalDist().inv_cdf)(np.where(inside, p, 0.5))
     return np.select([inside, p <= 0, p >= 1], [quantiles, -np.inf, np.inf], np.nan)
-
-
-def _digamma(x: Array) -> Array:
-    """Reflects to a positive argument, and raises that by ten, where the asymptotic series is good."""
-    x = x.astype(np.float64)
-    positive = np.where(x <= 0, 1 - x, x)
-    raised = positive + 10
-    series = np.polyval([1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0], raised**-2)
-    result = np.log(raised) - 0.5 / raised - series - sum(1 / (positive + step) for step in range(10))
-    reflected = np.where(x == np.floor(x), np.nan, result - np.pi / np.tan(np.pi * x))
-    return np.where(x <= 0, reflected, result)
 
 
 def _round(x: Array) -> Any:
@@ -82,11 +64,9 @@ UNARY: dict[str, Callable[[Array], Any]] = {
     "Atanh": np.arctanh,
     "Sigmoid": sigmoid,
     "Erf": erf,
-    "Erfc": _each(math.erfc),
+    "Erfc": each(math.erfc),
     "Erfinv": lambda x: _normal_quantile((x.astype(np.float64) + 1) / 2) / math.sqrt(2),
     "Ndtri": _normal_quantile,
-    "Lgamma": _each(_log_gamma),
-    "Digamma": _digamma,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Round": _round,

@@ -7,7 +7,7 @@ import numpy as np
 
 from eagerfleet_proto.tensors import Array, check_size
 from eagerfleet_worker.kernels.families import matrices
-from eagerfleet_worker.kernels.registry import Family, require, vector, zeros
+from eagerfleet_worker.kernels.registry import Family, require, scalar, vector, zeros
 
 kernel = Family(__name__, widen=True)
 
@@ -58,6 +58,41 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
     return solution
 
 
+@kernel("MatrixSolveLs")
+def least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Any:
+    """As in TensorFlow, only the fast way regularizes."""
+    require(
+        _matrices(matrix).shape[:-1] == _matrices(rhs).shape[:-1], "matrix and rhs must have the same batch and rows"
+    )
+    damping = scalar(l2_regularizer, "l2_regularizer")
+    require(damping >= 0, "l2_regularizer must be >= 0")
+    check_size((*matrix.shape[:-2], matrix.shape[-1], rhs.shape[-1]), rhs.dtype)
+    s, u, v = svd(matrix, compute_uv=True, full_matrices=False)
+    floor = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:]) * s.max(-1, keepdims=True, initial=0)
+    inverted = np.where(s <= floor, 0, s / (s * s + damping * fast))
+    return v @ (inverted[..., None] * (matrices.adjoint(u) @ rhs))
+
+
+@kernel("Lu")
+def lu(x: Array) -> tuple[Array, Array]:
+    """Both triangles in one matrix, and the order of the rows."""
+    size = _square(x).shape[-1]
+    check_size(x.shape[:-1], np.dtype(np.int64))
+    if not x.size:
+        return x, np.zeros(x.shape[:-1])
+    factors = x.reshape(-1, size, size).copy()
+    batch = np.arange(len(factors))
+    order = np.tile(np.arange(size), (len(factors), 1))
+    for step in range(size):
+        pivot, rest = step + np.abs(factors[:, step:, step]).argmax(1), slice(step + 1, None)
+        for array in (factors, order):
+            array[batch, step], array[batch, pivot] = array[batch, pivot], array[batch, step]
+        require(factors[:, step, step].all(), "Input is not invertible")
+        factors[:, rest, step] /= factors[:, step, step, None]
+        factors[:, rest, rest] -= factors[:, rest, step, None] * factors[:, step, None, rest]
+    return factors.reshape(x.shape), order.reshape(x.shape[:-1])
+
+
 @kernel("Cholesky")
 def cholesky(x: Array) -> Array:
     """A matrix that is not positive definite gives NaN, and spoils no other in the batch."""
@@ -89,6 +124,15 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> Any:
 @kernel("SelfAdjointEigV2")
 def self_adjoint_eig(x: Array, *, compute_v: bool) -> Any:
     return np.linalg.eigh(_square(x)) if compute_v else (np.linalg.eigvalsh(_square(x)), 0)
+
+
+@kernel("Eig")
+def eig(x: Array, *, compute_v: bool) -> Any:
+    """By rising magnitude."""
+    values, vectors = np.linalg.eig(_square(x)) if compute_v else (np.linalg.eigvals(_square(x)), None)
+    order = np.argsort(np.abs(values), kind="stable")
+    sorted_vectors = 0 if vectors is None else np.take_along_axis(vectors, order[..., None, :], -1)
+    return np.take_along_axis(values, order, -1), sorted_vectors
 
 
 def _last_axes(x: Array, rank: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from eagerfleet_proto.tensors import Array, DType, check_size
 from eagerfleet_worker.kernels.families.arithmetic import divide
-from eagerfleet_worker.kernels.registry import Family, axis_of, ranked, require, scalar, zeros
+from eagerfleet_worker.kernels.registry import Family, axis_of, ranked, require, scalar, vector, zeros
 
 kernel = Family(__name__, widen=True)
 
@@ -101,6 +101,14 @@ def top_k(x: Array, k: Array) -> tuple[Array, Array]:
     return np.take_along_axis(x, order, -1), order
 
 
+@kernel("NthElement")
+def nth_element(x: Array, n: Array, *, reverse: bool) -> Any:
+    rank = scalar(n, "n")
+    require(x.ndim and 0 <= rank < x.shape[-1], f"There is no element {rank} in shape {list(x.shape)}")
+    position = -1 - rank if reverse else rank
+    return np.partition(x, position)[..., position]
+
+
 @kernel("InTopKV2")
 def in_top_k(predictions: Array, targets: Array, k: Array) -> Any:
     rows, classes = ranked(predictions, "predictions", 2).shape
@@ -129,6 +137,34 @@ def unique(x: Array) -> tuple[Array, Array]:
 def unique_with_counts(x: Array) -> tuple[Array, Array, Array]:
     first, numbers, counts = _first_seen(x)
     return x[first], numbers, counts
+
+
+@kernel("UniqueWithCountsV2")
+def unique_slices_with_counts(x: Array, axes: Array) -> tuple[Array, Array, Array]:
+    require(len(ranked(axes, "axis", 1)) <= 1, "There can be one axis at most")
+    axis = axis_of(axes.item(), x.ndim) if axes.size else 0
+    slices = np.moveaxis(x if axes.size else ranked(x, "x", 1), axis, 0)
+    check_size(slices.shape[:1], np.dtype(np.int64))
+    labels: dict[tuple[Any, ...], int] = {}
+    labelled = [labels.setdefault(tuple(each.reshape(-1).tolist()), len(labels)) for each in slices[:, None]]
+    first, numbers, counts = _first_seen(np.array(labelled, np.int64))
+    return x.take(first, axis), numbers, counts
+
+
+@kernel("UniqueV2")
+def unique_slices(x: Array, axes: Array) -> tuple[Array, Array]:
+    return unique_slices_with_counts(x, axes)[:2]
+
+
+@kernel("HistogramFixedWidth")
+def histogram(x: Array, value_range: Array, nbins: Array) -> Array:
+    low, high = vector(value_range, "value_range")
+    count = scalar(nbins, "nbins")
+    require(low < high and count > 0, "value_range must rise, and nbins must be positive")
+    require(not np.isnan(x).any(), "Histogram values must not contain NaN")
+    check_size([count], np.dtype(np.int64))
+    bins = ((x.astype(np.float64) - low) / ((high - low) / count)).clip(0, count - 1)
+    return np.bincount(bins.astype(np.int64).reshape(-1), minlength=count)
 
 
 @kernel("Bincount")

@@ -99,6 +99,18 @@ def _sparse_gradient(power: float) -> Callable[..., Array]:
     return run
 
 
+def _compact_gradient(power: float) -> Callable[..., tuple[Array, Array]]:
+    """Only the rows that were chosen, and which they are."""
+
+    def run(grad: Array, indices: Array, ids: Array, rows: Array) -> tuple[Array, Array]:
+        check_indices(ranked(indices, "indices", 1), scalar(rows, "dense_output_dim0"))
+        chosen, positions = np.unique(indices, return_inverse=True)
+        return _sparse_gradient(power)(grad, positions, ids, np.array(len(chosen))), chosen
+
+    return run
+
+
 for _name, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
     kernel(f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments")(_sparse(_power))
     kernel(f"SparseSegment{_name}Grad")(_sparse_gradient(_power))
+    kernel(f"SparseSegment{_name}GradV2")(_compact_gradient(_power))

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from eagerfleet_proto.tensors import Array, check_size
+from eagerfleet_worker.kernels.families.arithmetic import divide
 from eagerfleet_worker.kernels.families.indexing import coordinates, scatter
-from eagerfleet_worker.kernels.registry import Family, check_indices, ranked, require, vector, zeros
+from eagerfleet_worker.kernels.registry import Family, axis_of, check_indices, ranked, require, vector, zeros
 
 kernel = Family(__name__)
 
@@ -68,3 +69,37 @@ def fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array)
 def fill_empty_rows_gradient(positions: Array, dy: Array) -> tuple[Array, Any]:
     check_indices(ranked(positions, "reverse_index_map", 1), len(ranked(dy, "grad_values", 1)))
     return dy[positions], np.delete(dy, positions).sum()
+
+
+@kernel("SparseTensorDenseAdd", widen=True)
+def add_to_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
+    require(_dense_shape(indices, values, shape) == dense.shape, f"Cannot add {shape} to {list(dense.shape)}")
+    total = dense.copy()
+    scatter(total, coordinates(indices, dense.shape), values, np.add)
+    return total
+
+
+def _paired(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
+    """The elements of `dense` at the sparse tensor's places."""
+    sizes = _dense_shape(indices, values, shape)
+    return np.broadcast_to(dense, sizes)[coordinates(indices, sizes)]
+
+
+@kernel("SparseDenseCwiseMul", widen=True)
+def multiply_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
+    return values * _paired(indices, values, shape, dense)
+
+
+@kernel("SparseDenseCwiseDiv", widen=True)
+def divide_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
+    return divide(values, _paired(indices, values, shape, dense))
+
+
+@kernel("SparseReduceSum", widen=True)
+def reduce_sum(indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool) -> Array:
+    sizes = _dense_shape(indices, values, shape)
+    reduced = {axis_of(axis, len(sizes)) for axis in axes.reshape(-1).tolist()}
+    total = zeros([1 if axis in reduced else size for axis, size in enumerate(sizes)], values.dtype)
+    places = tuple(each * (axis not in reduced) for axis, each in enumerate(coordinates(indices, sizes)))
+    scatter(total, places, values, np.add)
+    return total if keep_dims else total.squeeze(tuple(reduced))
