@@ -58,7 +58,8 @@ class Collectives:
                 parts = [inline[rank].view(source.dtype) if rank in inline else flat for rank in range(mesh.size)]
                 _reduce(op, parts, result.reshape(-1))
             else:
-                self._reduce_in_blocks(op, flat, result.reshape(-1))
+                with mesh.short_queues():
+                    self._reduce_in_blocks(op, flat, result.reshape(-1))
         return result
 
     def _reduce_in_blocks(self, op: str, source: Array, result: Array) -> None:

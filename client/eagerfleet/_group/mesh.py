@@ -17,6 +17,7 @@ FRAME = struct.Struct("<BIQ")
 COLLECTIVE, MESSAGE, FAREWELL = 1, 2, 3
 MAX_FAREWELL_CHARACTERS = 500
 MAX_POLL_SECONDS = 1e6
+SHORT_QUEUE_BYTES = 64 << 10
 
 # Buffers to fill, in order. Whatever yields them can read each before it names the next.
 Reader = Iterator[memoryview]
@@ -57,6 +58,20 @@ class Mesh:
                 if is_ours:
                     raise MembershipChanged(self.fault) from None
                 raise
+
+    @contextmanager
+    def short_queues(self) -> Iterator[None]:
+        """Hands the kernel bytes only as it can send them, while they are still in the cache. Any may be in flight."""
+        self._limit_unsent(SHORT_QUEUE_BYTES)
+        try:
+            yield
+        finally:
+            self._limit_unsent(0)
+
+    def _limit_unsent(self, size: int) -> None:
+        for link in self._links.values():
+            with suppress(OSError):
+                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
 
     def check(self) -> None:
         if self.fault:
