@@ -159,3 +159,9 @@ def test_metrics_count_ops_outcomes_and_times(own_fleet):
         eventually(lambda: metric(engine, "request_seconds_bucket", method="Enqueue", le="+Inf") == 2)
         assert [metric(engine, "requests_total", method="Enqueue", code=c) for c in ("OK", "UNIMPLEMENTED")] == [1, 1]
         assert [metric(engine, name) for name in ("ops_total", "handles", "contexts")] == [3, 2, 1]
+
+
+def test_infinities_are_results_and_leave_nothing_in_the_log(capfd):
+    with Engines(worker=1) as fleet, Session(fleet) as session:
+        assert session.value(A, "RealDiv", 1.0, 0.0) == np.inf
+    assert not capfd.readouterr().err

@@ -150,3 +150,21 @@ def test_a_bad_function_is_accepted_unread_and_refused_when_it_runs(session, nod
     with refused(code, text):
         session.value(A, "f", 1.0)
     assert session.value(A, "Neg", 1.0) == -1
+
+
+def test_equal_nodes_run_once_unless_something_could_tell(fleet, session):
+    def read(name, *after):
+        return node(name, "ReadVariableOp", "v", *after, dtype=np.float64)
+
+    def draw(name):
+        return node(name, "RandomUniform", "shape:output:0", dtype=np.float64)
+
+    nodes = [read("a"), read("twin"), node("add", "AssignAddVariableOp", "v", "a:value:0", "^twin"), read("b", "^add")]
+    nodes += [const("shape", np.int32([])), draw("x"), draw("y"), node("same", "Equal", "x:output:0", "y:output:0")]
+    results = {"twin:value:0": "float64", "b:value:0": "float64", "same:z:0": "bool"}
+    session.register(A, function("f", {"v": tensors.RESOURCE}, nodes, results))
+    call = session.op("f", session.variable(A, "doubled", 3.0), inline=True)
+    before = metric(fleet[A], "ops_total")
+    (reply,) = session.enqueue(A, call)
+    assert [tensors.decode(each) for each in reply.tensor] == [3, 6, False]
+    assert metric(fleet[A], "ops_total") - before == len(nodes) - 1

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import sys
+import warnings
 from contextlib import suppress
 
 from eagerfleet_worker import collective_ops, copies
@@ -13,6 +14,8 @@ from eagerfleet_worker.engine_link import AgentLink
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    # Infinities and NaNs are results like any other. Telling NumPy so for each op would cost more than most ops do.
+    warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)
     link = AgentLink()
     if link.config.kernel_modules:
         # The interpreter that is put into a pod looks in neither of these by itself.

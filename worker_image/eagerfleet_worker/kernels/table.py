@@ -56,8 +56,7 @@ class BoundKernel:
                 run = self._kernel.prepare(self._attrs, dtypes)
                 if len(self._prepared) < 32:
                     self._prepared[dtypes] = run
-            with np.errstate(all="ignore"):
-                return run(env, inputs)
+            return run(env, inputs)
         except Exception as error:
             raise _status(self._kernel.name, error) from error
 

@@ -84,6 +84,24 @@ def read(
     return Graph(arguments, _in_order([node for node in body if node in needed]), results)
 
 
+def without_twins(graph: Graph, is_repeatable: Callable[[str], bool]) -> Graph:
+    """Lets one node stand for all that do the same after the same sources. It rewires the nodes of `graph`."""
+    first: dict[object, Node] = {}
+    twins: dict[Node, Node] = {}
+
+    def rewired(edges: list[Edge]) -> list[Edge]:
+        return [Edge(twins.get(node, node), output) for node, output in edges]
+
+    for node in graph.nodes:
+        node.inputs, node.controls = rewired(node.inputs), [twins.get(each, each) for each in node.controls]
+        if is_repeatable(node.op):
+            values = ((name, value.SerializeToString()) for name, value in node.proto.attr.items() if name[:1] != "_")
+            key = node.op, frozenset(values), tuple(node.inputs), frozenset(node.controls)
+            if first.setdefault(key, node) is not node:
+                twins[node] = first[key]
+    return Graph(graph.arguments, [node for node in graph.nodes if node not in twins], rewired(graph.results))
+
+
 def _read_node(proto: NodeDef, outputs_of: Callable[[str, Mapping[str, Any]], Outputs]) -> Node:
     try:
         if proto.op == ARGUMENT:

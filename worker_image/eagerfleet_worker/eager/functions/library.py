@@ -142,7 +142,12 @@ class Library:
         return graph.read(definition, self.outputs, _is_stateful)
 
     def compile(self, whole: Graph) -> Program:
-        return compile_graph(whole, self._bind_node)
+        return compile_graph(graph.without_twins(whole, self._is_repeatable), self._bind_node)
+
+    def _is_repeatable(self, op: str) -> bool:
+        """Reads of a variable that wait for the same things may as well happen at the same moment."""
+        is_kernel = op in self.context.engine.kernels and not self._function(op)
+        return is_kernel and (op == "ReadVariableOp" or not _is_stateful(op))
 
     def _bind_node(self, node: Node) -> tuple[Kind, Any]:
         kind, run = self.bind(node.op, node.attrs, node.proto.device)
