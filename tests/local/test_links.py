@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import multiprocessing
 import socket
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
+import pytest
 
 from eagerfleet_operator.local.backend import LocalBackend
 from eagerfleet_operator.local.session import running
@@ -21,12 +24,8 @@ class Wire:
     """Leads to the coordinator until it is broken."""
 
     def __init__(self):
-        self.listener, self.target, self.is_broken, self.relays = (
-            socket.create_server(("127.0.0.1", 0)),
-            None,
-            False,
-            [],
-        )
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.target, self.is_broken, self.relays = None, False, []
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -54,7 +53,7 @@ def with_cluster(story, **spec):
     asyncio.run(main())
 
 
-def test_one_bad_link_is_reported_and_replaces_nothing(monkeypatch):
+def one_bad_link_is_reported_and_replaces_nothing():
     wire, variables = Wire(), LocalBackend._variables
 
     def rerouted(backend, member, job):
@@ -69,14 +68,11 @@ def test_one_bad_link_is_reported_and_replaces_nothing(monkeypatch):
         wire.is_broken = False
         assert cluster.ready()["tasks"] == first["tasks"]
 
-    monkeypatch.setattr(LocalBackend, "_variables", rerouted)
-    try:
-        with_cluster(story, failureTimeout="2s")
-    finally:
-        wire.listener.shutdown(socket.SHUT_RDWR)
+    LocalBackend._variables = rerouted
+    with_cluster(story, failureTimeout="2s")
 
 
-def test_a_replaced_task_that_comes_back_is_fenced_and_exits(monkeypatch):
+def a_replaced_task_that_comes_back_is_fenced_and_exits():
     perform = LocalBackend.perform
 
     async def out_of_reach(backend, action, record):
@@ -93,5 +89,14 @@ def test_a_replaced_task_that_comes_back_is_fenced_and_exits(monkeypatch):
         eventually(lambda: any("no longer a member" in line for line in lines))
         assert cluster.ready()["tasks"] == replaced["tasks"]
 
-    monkeypatch.setattr(LocalBackend, "perform", out_of_reach)
+    LocalBackend.perform = out_of_reach
     with_cluster(story, failureTimeout="2s")
+
+
+@pytest.mark.parametrize(
+    "scenario", [one_bad_link_is_reported_and_replaces_nothing, a_replaced_task_that_comes_back_is_fenced_and_exits]
+)
+def test_in_a_process_of_its_own(scenario):
+    """A local backend adopts and finally kills all that descends from its process, other tests' helpers too."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(scenario).result(timeout=550)
