@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Callable
 import psutil
 
 from benchmarks.figures import BUILD, Figures
-from benchmarks.simulated_nodes import Nodes
+from benchmarks.simulated_nodes import Nodes, events
 from eagerfleet_operator.kube.api import Api, load_configuration, path_of
 from eagerfleet_operator.kube.owner import ROLE
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
@@ -27,7 +27,7 @@ from eagerfleet_proto.processes import raise_file_limit
 from tests.support.kube import ROOT, apply, kubectl
 from tests.support.local import EAGERFLEET, manifest
 
-SAMPLES = 7
+SAMPLES, SLOW_SAMPLES = 7, 3
 IDLE_SECONDS = 35
 # No scheduler takes these pods. The timeout keeps a thousand agents' idle traffic from filling their one process.
 UNSCHEDULED = {"template": {"spec": {"schedulerName": "none"}}}
@@ -56,15 +56,18 @@ class Scene:
             cluster["metadata"]["labels"] = {"scene": self.namespace}
         await asyncio.gather(*(self.api.create(self._clusters, cluster) for cluster in clusters))
 
-    async def ready(self) -> None:
+    async def ready(self, count: int = 1) -> None:
         def is_ready(status: dict) -> bool:
             return status.get("phase") == "Ready" and all(
                 job["sparesReady"] == job["spares"] for job in status["jobs"].values()
             )
 
-        async with asyncio.timeout(900):
-            while not all(is_ready(each.get("status", {})) for each in (await self.api.list(self._clusters))["items"]):
-                await asyncio.sleep(0.5)
+        readiness = {}
+        async with asyncio.timeout(900), contextlib.aclosing(events(self.api, self._clusters)) as changes:
+            async for event in changes:
+                readiness[event["object"]["metadata"]["name"]] = is_ready(event["object"].get("status", {}))
+                if sum(readiness.values()) == count:
+                    return
 
     async def quiet(self) -> float:
         """The number of writes, once it has stopped rising."""
@@ -135,15 +138,16 @@ async def many_tasks(figures: Figures, side: str, count: int) -> None:
             figures.add("API writes for one replacement", side, await scene.quiet() - before)
 
 
-async def many_clusters(figures: Figures, side: str, count: int) -> None:
+async def many_clusters(figures: Figures, side: str, count: int, *, with_idling: bool = False) -> None:
     async with new_scene() as scene:
-        began = time.perf_counter()
+        began, spent = time.perf_counter(), sum(scene.operator.cpu_times()[:2])
         await scene.create(count, {"replicas": 4})
-        await scene.ready()
+        await scene.ready(count)
         figures.add("Seconds until Ready, 200 Clusters and 20", side, time.perf_counter() - began)
+        figures.add("Seconds of the operator's CPU", side, sum(scene.operator.cpu_times()[:2]) - spent)
         before = await scene.quiet()
         figures.add("MiB of operator memory", side, scene.operator.memory_info().rss / 2**20)
-        if side == "ours":
+        if with_idling:
             await asyncio.sleep(IDLE_SECONDS)
             figures.add("API writes while idle", side, scene.writes() - before)
 
@@ -157,8 +161,9 @@ async def main(parts: list[str]) -> None:
         await many_tasks(figures, "baseline", 100)
         await many_tasks(figures, "ours", 1000)
     if "clusters" in parts:
-        await many_clusters(figures, "baseline", 20)
-        await many_clusters(figures, "ours", 200)
+        for sample in range(SLOW_SAMPLES):
+            await many_clusters(figures, "baseline", 20)
+            await many_clusters(figures, "ours", 200, with_idling=not sample)
     figures.print()
 
 

@@ -10,6 +10,7 @@ import json
 import secrets
 import sys
 import time
+from collections.abc import AsyncIterator
 from typing import Any
 
 import aiohttp
@@ -33,6 +34,18 @@ def coordinator_host(cluster: str) -> str:
     return f"127.1.{number // 250}.{number % 250 + 1}"
 
 
+async def events(api: Api, path: str, **query: str) -> AsyncIterator[Object]:
+    """A watch, which begins with all that exists."""
+    url, query = load_configuration().host + path, query | {"watch": "1", "resourceVersion": "0"}
+    # The API server hangs up on a watcher that falls behind.
+    while True:
+        async with api._session.get(url, params=query, timeout=aiohttp.ClientTimeout()) as response:
+            async for line in response.content:
+                event = json.loads(line)
+                query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                yield event
+
+
 class Nodes:
     def __init__(self, api: Api, selector: str) -> None:
         self.agents: dict[str, State] = {}
@@ -42,13 +55,10 @@ class Nodes:
         self._keys: dict[str, asyncio.Task[Object | None]] = {}
 
     async def run(self) -> None:
-        configuration = load_configuration()
-        url = configuration.host + path_of("v1", "pods", None)
-        query = {"watch": "1", "resourceVersion": "0", "labelSelector": f"{UID},{self._selector}"}
+        pods = events(self._api, path_of("v1", "pods", None), labelSelector=f"{UID},{self._selector}")
         try:
-            async with self._api._session.get(url, params=query, timeout=aiohttp.ClientTimeout()) as response:
-                async for line in response.content:
-                    event = json.loads(line)
+            async with contextlib.aclosing(pods):
+                async for event in pods:
                     name = event["object"]["metadata"]["name"]
                     if event["type"] == "ADDED":
                         self.running[name] = asyncio.create_task(self._run_pod(event["object"]))
