@@ -22,6 +22,10 @@ def _square(x: Array) -> Array:
     return x
 
 
+def _check_system(matrix: Array, rhs: Array) -> None:
+    require(matrix.shape[:-1] == _matrices(rhs).shape[:-1], "matrix and rhs must have the same batch and rows")
+
+
 @kernel("MatrixInverse")
 def inverse(x: Array, *, adjoint: bool) -> Array:
     return np.linalg.inv(matrices.adjoint(_square(x)) if adjoint else _square(x))
@@ -39,7 +43,7 @@ def log_determinant(x: Array) -> Any:
 
 @kernel("MatrixSolve")
 def solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
-    require(_square(matrix).shape[:-1] == _matrices(rhs).shape[:-1], "matrix and rhs must have the same batch and rows")
+    _check_system(_square(matrix), rhs)
     return np.linalg.solve(matrices.adjoint(matrix) if adjoint else matrix, rhs)
 
 
@@ -61,9 +65,7 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
 @kernel("MatrixSolveLs")
 def least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Any:
     """As in TensorFlow, only the fast way regularizes."""
-    require(
-        _matrices(matrix).shape[:-1] == _matrices(rhs).shape[:-1], "matrix and rhs must have the same batch and rows"
-    )
+    _check_system(_matrices(matrix), rhs)
     damping = scalar(l2_regularizer, "l2_regularizer")
     require(damping >= 0, "l2_regularizer must be >= 0")
     check_size((*matrix.shape[:-2], matrix.shape[-1], rhs.shape[-1]), rhs.dtype)

@@ -176,45 +176,50 @@ def seeded_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array:
     return _categorical(_seeded(seed), ranked(logits, "logits", 2), scalar(num_samples, "num_samples"))
 
 
-# TensorFlow draws these by rejection, each number from a stretch of its own. Here they only follow the same law.
-_LAWS: dict[str, Callable[..., Any]] = {
-    "Gamma": lambda source, alpha: source.standard_gamma(np.where(alpha > 0, alpha, np.nan)),
-    "Poisson": lambda source, rate: source.poisson(rate),
-    "Binomial": lambda source, counts, chances: source.binomial(counts.astype(np.int64), chances),
-}
-
-
-def _by_law(law: str, generator: Philox, sizes: list[int], *parameters: Array) -> Any:
+def _by_law(law: Callable[..., Any], generator: Philox, sizes: list[int], *parameters: Array) -> Any:
+    """TensorFlow draws these by rejection, each number from a stretch of its own. Ours only follow the same law."""
     check_size(sizes, np.dtype(np.float64))
     source = np.random.Generator(np.random.Philox(counter=generator.counter << 64, key=generator.key))
-    return _LAWS[law](source, *(np.broadcast_to(each.astype(np.float64), sizes) for each in parameters))
+    return law(source, *(np.broadcast_to(each.astype(np.float64), sizes) for each in parameters))
+
+
+def _gamma(source: Any, alpha: Array) -> Any:
+    return source.standard_gamma(np.where(alpha > 0, alpha, np.nan))
+
+
+def _poisson(source: Any, rate: Array) -> Any:
+    return source.poisson(rate)
+
+
+def _binomial(source: Any, counts: Array, chances: Array) -> Any:
+    return source.binomial(counts.astype(np.int64), chances)
 
 
 @kernel("RandomGamma")
 def gamma(shape: Array, alpha: Array, *, attrs: Any, env: Environment) -> Any:
-    return _by_law("Gamma", _stateful("RandomGamma", attrs, env, 1), [*vector(shape, "shape"), *alpha.shape], alpha)
+    return _by_law(_gamma, _stateful("RandomGamma", attrs, env, 1), [*vector(shape, "shape"), *alpha.shape], alpha)
 
 
 @kernel("RandomPoissonV2")
 def poisson(shape: Array, rate: Array, *, attrs: Any, env: Environment) -> Any:
-    return _by_law("Poisson", _stateful("RandomPoisson", attrs, env, 1), [*vector(shape, "shape"), *rate.shape], rate)
+    return _by_law(_poisson, _stateful("RandomPoisson", attrs, env, 1), [*vector(shape, "shape"), *rate.shape], rate)
 
 
 @kernel("StatelessRandomGammaV2")
 def seeded_gamma(shape: Array, seed: Array, alpha: Array) -> Any:
-    return _by_law("Gamma", _seeded(seed), vector(shape, "shape"), alpha)
+    return _by_law(_gamma, _seeded(seed), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomGammaV3")
 def keyed_gamma(shape: Array, key: Array, counter: Array, alg: Array, alpha: Array) -> Any:
-    return _by_law("Gamma", _keyed(key, counter, alg), vector(shape, "shape"), alpha)
+    return _by_law(_gamma, _keyed(key, counter, alg), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomPoisson")
 def seeded_poisson(shape: Array, seed: Array, rate: Array) -> Any:
-    return _by_law("Poisson", _seeded(seed), vector(shape, "shape"), rate)
+    return _by_law(_poisson, _seeded(seed), vector(shape, "shape"), rate)
 
 
 @kernel("StatelessRandomBinomial")
 def seeded_binomial(shape: Array, seed: Array, counts: Array, chances: Array) -> Any:
-    return _by_law("Binomial", _seeded(seed), vector(shape, "shape"), counts, chances)
+    return _by_law(_binomial, _seeded(seed), vector(shape, "shape"), counts, chances)
