@@ -88,7 +88,7 @@ async def new_scene() -> AsyncIterator[Scene]:
     namespace, port, api = f"scale-{secrets.token_hex(3)}", Reservation("0.0.0.0"), Api(load_configuration())
     apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
     options = ["--image=none", f"--own-namespace={namespace}", f"--watch-namespace={namespace}", f"--port={port.port}"]
-    with (BUILD / "scale.log").open("a") as log, contextlib.closing(port):
+    with (BUILD / "scale.log").open("a") as log, port:
         operator = subprocess.Popen([EAGERFLEET, "operator", *options], stderr=log)
         coordinators = subprocess.Popen([sys.executable, "-m", "benchmarks.simulated_nodes", namespace], stderr=log)
         scene = Scene(api, namespace, operator.pid, port.port)

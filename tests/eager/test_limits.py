@@ -9,18 +9,17 @@ import numpy as np
 import psutil
 import pytest
 
-from eagerfleet_proto import eager_rpc, tensors
+from eagerfleet_proto import tensors
 from eagerfleet_proto.processes import raise_file_limit
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_worker.eager import limits
 from eagerfleet_worker.eager.transport import frames
 from eagerfleet_worker.eager.transport.frames import DATA, END_HEADERS, HEADERS, frame
-from tests.eager.wire import A, Session, metric, outcome, raw_connection, refused
+from tests.eager.wire import STREAM, A, Session, metric, outcome, raw_connection, refused
 from tests.support.engines import Engines
 from tests.support.waiting import eventually
 
-STREAM = frames.header_block((":path", eager_rpc.STREAMING_ENQUEUE.path))
 SPARE_BYTES, CPU_SECONDS = 512 << 20, 60
 
 

@@ -14,11 +14,10 @@ from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_worker.eager.transport import frames
 from eagerfleet_worker.eager.transport.frames import DATA, END_HEADERS, END_STREAM, HEADERS, frame
-from tests.eager.wire import A, device, metric, outcome, raw_connection, refused
+from tests.eager.wire import STREAM, A, device, metric, outcome, raw_connection, refused
 from tests.support.waiting import eventually
 
 GET_STATUS = frames.header_block((":path", eager_rpc.GET_STATUS.path))
-STREAM = frames.header_block((":path", eager_rpc.STREAMING_ENQUEUE.path))
 EMPTY_MESSAGE = bytes(5)
 
 

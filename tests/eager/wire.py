@@ -23,6 +23,7 @@ from eagerfleet_worker.eager.transport import frames
 
 A, B = "worker/0", "worker/1"
 TIMEOUT = 60
+STREAM = frames.header_block((":path", eager_rpc.STREAMING_ENQUEUE.path))
 
 
 def device(task):
