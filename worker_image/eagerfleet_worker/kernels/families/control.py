@@ -48,11 +48,6 @@ def timestamp() -> float:
     return time.time()
 
 
-@kernel("PlaceholderWithDefault", "GuaranteeConst")
-def pass_on(x: Value) -> Value:
-    return x
-
-
 @kernel("FakeParam")
 def fake_param(*, dtype: DType, shape: Shape) -> Value:
     """Stands for the result that one branch of a conditional has and the other lacks. Nothing reads it."""

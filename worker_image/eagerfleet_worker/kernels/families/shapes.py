@@ -17,7 +17,17 @@ def constant(*, value: Value, dtype: DType) -> Value:
     return value
 
 
-@kernel("Identity", "IdentityN", "_EagerConst", "Snapshot", "StopGradient", "PreventGradient", "DeepCopy")
+@kernel(
+    "Identity",
+    "IdentityN",
+    "_EagerConst",
+    "Snapshot",
+    "StopGradient",
+    "PreventGradient",
+    "DeepCopy",
+    "GuaranteeConst",
+    "PlaceholderWithDefault",
+)
 def identity(x: Any) -> Any:
     return x
 
