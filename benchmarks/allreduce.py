@@ -16,7 +16,7 @@ import tempfile
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_runtime.reservation import Reservation
 from tests.support.local import LocalCluster
 
 MEMBER = str(Path(__file__).with_name("allreduce_member.py"))

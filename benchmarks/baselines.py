@@ -18,7 +18,7 @@ ours.sendall(sys.argv[1].encode() + b"\\n")
 config = dict(host="0.0.0.0", port=2222, member="m", file_roots=[], kernel_modules=[])
 config["incarnation"] = random.getrandbits(62)
 os.environ.update(EAGERFLEET_LINK_FD=str(theirs.fileno()), EAGERFLEET_ENGINE=json.dumps(config))
-sys.exit(subprocess.call([sys.executable, "-m", "eagerfleet_worker.eager"], pass_fds=[theirs.fileno()]))
+sys.exit(subprocess.call([sys.executable, "-m", "eagerfleet_worker.numpy_engine"], pass_fds=[theirs.fileno()]))
 """
 
 

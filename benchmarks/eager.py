@@ -15,10 +15,9 @@ from contextlib import ExitStack, closing
 
 import psutil
 
-from eagerfleet._endpoint import Endpoint
-from eagerfleet._follower import Follower
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet.lowlevel.cluster import Endpoint, Follower
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_runtime.reservation import Reservation
 from tests.support.engines import Engines
 from tests.support.local import LocalCluster, find_task
 

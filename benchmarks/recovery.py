@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.baselines import preferring, stateful_set
 from benchmarks.figures import Figures
-from eagerfleet._tunnel import Kube
+from eagerfleet.lowlevel.kube import Kube
 from tests.support.kube import (
     SYSTEM,
     KubeCluster,

@@ -11,9 +11,10 @@ import time
 import grpc
 
 import eagerfleet as ef
-from eagerfleet_proto import eager_rpc, rpc
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.serverdef import server_def
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.tensorflow import eager_rpc
+from eagerfleet_proto.tensorflow.serverdef import server_def
 
 DEVICE = "/job:victim/task:0"
 LIMIT_SECONDS = 400

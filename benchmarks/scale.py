@@ -18,12 +18,12 @@ import psutil
 from benchmarks.figures import BUILD, Figures
 from benchmarks.simulated_nodes import Nodes, events
 from eagerfleet_operator.kube.api import Api, load_configuration, path_of
-from eagerfleet_operator.kube.owner import ROLE
+from eagerfleet_operator.kube.objects.owner import ROLE
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
-from eagerfleet_proto.concurrency import cancel
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.ports import Reservation
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.reservation import Reservation
+from eagerfleet_runtime.tasks import cancel
 from tests.support.kube import ROOT, apply, kubectl
 from tests.support.local import EAGERFLEET, manifest
 

@@ -16,11 +16,11 @@ from typing import Any
 import aiohttp
 
 from eagerfleet_operator.kube.api import Api, ApiError, load_configuration, path_of
-from eagerfleet_operator.kube.owner import CLUSTER, ROLE, UID
+from eagerfleet_operator.kube.objects.owner import CLUSTER, ROLE, UID
 from eagerfleet_operator.spec.status import timestamp
-from eagerfleet_proto import ports, tokens
-from eagerfleet_proto.concurrency import cancel, race
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_proto.control import ports, tokens
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.tasks import cancel, race
 from eagerfleet_worker.agent.network import take_part
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.coordinator.server import serving

@@ -10,11 +10,11 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from eagerfleet_proto.signatures import TABLE
-from eagerfleet_proto.tensors import TYPE_NUMBERS
-from eagerfleet_worker.kernels import families
-from eagerfleet_worker.kernels.registry import IMPLEMENTATIONS
-from eagerfleet_worker.kernels.table import FAMILIES
+from eagerfleet_proto.tensorflow.signatures import TABLE
+from eagerfleet_proto.tensorflow.tensors import TYPE_NUMBERS
+from eagerfleet_worker.numpy_engine.kernels import families
+from eagerfleet_worker.numpy_engine.kernels.registry import IMPLEMENTATIONS
+from eagerfleet_worker.numpy_engine.kernels.table import FAMILIES
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 TYPE_NAMES = {number: name for name, number in TYPE_NUMBERS.items()}

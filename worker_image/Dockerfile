@@ -13,6 +13,7 @@ RUN python -m venv /opt/venv \
 
 COPY README.md LICENSE /src/
 COPY proto /src/proto
+COPY lib /src/lib
 COPY client /src/client
 COPY operator /src/operator
 COPY worker_image /src/worker_image

@@ -17,6 +17,8 @@ from pathlib import Path
 PARTS = {
     "agent": [
         "eagerfleet_proto",
+        "eagerfleet_runtime",
+        "eagerfleet_hooks",
         "eagerfleet_worker",
         "grpc",
         "grpc_health",

@@ -4,12 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eagerfleet._beat import beat
-    from eagerfleet._checkpoint import CheckpointReader, restore_checkpoint, save_checkpoint
-    from eagerfleet._context import Context, connect
+    from eagerfleet._cluster.beat import beat
     from eagerfleet._coordination.client import Coordination, TaskState, coordinate
     from eagerfleet._coordination.relay import LeaderRelay
-    from eagerfleet._devices import Call, CustomDevice, ParallelDevice
+    from eagerfleet._eager.checkpoint import CheckpointReader, restore_checkpoint, save_checkpoint
+    from eagerfleet._eager.context import Context, connect
+    from eagerfleet._eager.devices import Call, CustomDevice, ParallelDevice
+    from eagerfleet._eager.fleet import Health
+    from eagerfleet._eager.function import Function, RunMetadata
+    from eagerfleet._eager.tape import GradientTape
+    from eagerfleet._eager.tensor import Tensor
+    from eagerfleet._eager.variable import Variable
     from eagerfleet._errors import (
         CollectiveError,
         CoordinationError,
@@ -20,48 +25,43 @@ if TYPE_CHECKING:
         TaskLostError,
         VariableLostError,
     )
-    from eagerfleet._fleet import Health
-    from eagerfleet._function import Function, RunMetadata
     from eagerfleet._group.elastic import Elastic
     from eagerfleet._group.group import Group, join
-    from eagerfleet._tape import GradientTape
-    from eagerfleet._tensor import Tensor
-    from eagerfleet._variable import Variable
     from eagerfleet_proto.status import Code
 
 # Each is imported when it is first used: agents import this package, and must not pay for NumPy.
 _HOMES = {
-    "Call": "._devices",
-    "CheckpointReader": "._checkpoint",
+    "Call": "._eager.devices",
+    "CheckpointReader": "._eager.checkpoint",
     "Code": "eagerfleet_proto.status",
     "CollectiveError": "._errors",
-    "Context": "._context",
+    "Context": "._eager.context",
     "Coordination": "._coordination.client",
     "CoordinationError": "._errors",
-    "CustomDevice": "._devices",
+    "CustomDevice": "._eager.devices",
     "DeadlineExceededError": "._errors",
     "Elastic": "._group.elastic",
     "Error": "._errors",
-    "Function": "._function",
-    "GradientTape": "._tape",
+    "Function": "._eager.function",
+    "GradientTape": "._eager.tape",
     "Group": "._group.group",
-    "Health": "._fleet",
+    "Health": "._eager.fleet",
     "LeaderRelay": "._coordination.relay",
     "MembershipChanged": "._errors",
     "OpError": "._errors",
-    "ParallelDevice": "._devices",
-    "RunMetadata": "._function",
+    "ParallelDevice": "._eager.devices",
+    "RunMetadata": "._eager.function",
     "TaskLostError": "._errors",
     "TaskState": "._coordination.client",
-    "Tensor": "._tensor",
-    "Variable": "._variable",
+    "Tensor": "._eager.tensor",
+    "Variable": "._eager.variable",
     "VariableLostError": "._errors",
-    "beat": "._beat",
-    "connect": "._context",
+    "beat": "._cluster.beat",
+    "connect": "._eager.context",
     "coordinate": "._coordination.client",
     "join": "._group.group",
-    "restore_checkpoint": "._checkpoint",
-    "save_checkpoint": "._checkpoint",
+    "restore_checkpoint": "._eager.checkpoint",
+    "save_checkpoint": "._eager.checkpoint",
 }
 
 __all__ = [

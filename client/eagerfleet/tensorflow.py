@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from eagerfleet._endpoint import Endpoint, find_endpoint
+from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
+from eagerfleet._cluster.follower import Follower
 from eagerfleet._errors import DeadlineExceededError, Error
-from eagerfleet._follower import Follower
-from eagerfleet_proto.membership import Membership, Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.rpc import join_address, split_address
+from eagerfleet_runtime.reservation import Reservation
 
 __all__ = ["Connection", "connect"]
 
@@ -186,7 +186,7 @@ def _serving(membership: Membership) -> dict[Task, _Holder]:
     return {
         task: _Holder(slot.address, slot.incarnation)
         for task, slot in membership.slots.items()
-        if membership.jobs[task.job].engine in _SERVING_ENGINES
+        if membership.engine(task) in _SERVING_ENGINES
     }
 
 

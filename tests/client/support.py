@@ -16,7 +16,7 @@ import pytest
 
 import eagerfleet as ef
 from eagerfleet_proto import rpc
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Notice, Slot
 from tests.support.engines import Engines
 from tests.support.waiting import eventually

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_proto import copies_rpc, eager_rpc
+from eagerfleet_proto.control import copies_rpc
 from eagerfleet_proto.stubs.copies_pb2 import Envelope, FindRequest, StoreRequest
+from eagerfleet_proto.tensorflow import eager_rpc
 from tests.client.support import T0, T1, T3, Steered, adding, in_background, refused
 from tests.support.waiting import eventually
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from eagerfleet_proto import copies_rpc
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.control import copies_rpc
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
-from eagerfleet_worker.copies import holder, ops
-from eagerfleet_worker.copies.peers import NotYetError, Peers
-from eagerfleet_worker.eager.promise import Promise
-from eagerfleet_worker.engine_link import Seat
+from eagerfleet_worker.numpy_engine.agent_link import Seat
+from eagerfleet_worker.numpy_engine.copies import holder, ops
+from eagerfleet_worker.numpy_engine.copies.peers import NotYetError, Peers
+from eagerfleet_worker.numpy_engine.eager.promise import Promise
 
 ZERO, ONE = np.array(0), np.array(1)
 MAX_TASKS = 4

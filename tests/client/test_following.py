@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
+from eagerfleet_runtime.reservation import Reservation
 from tests.client.support import T0, T1, T2, Steered, gauge, in_background, refused
 from tests.support.waiting import eventually
 

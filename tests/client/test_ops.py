@@ -186,7 +186,7 @@ def test_importing_the_package_is_cheap_and_every_export_loads():
     program = """if True:
         import sys, eagerfleet as ef
         assert not {"numpy", "grpc"} & set(sys.modules)
-        import eagerfleet._follower
+        import eagerfleet._cluster.follower
         assert "numpy" not in sys.modules
         assert all(getattr(ef, name).__name__ == name for name in ef.__all__) and not hasattr(ef, "nothing")
         assert "tensorflow" not in sys.modules

@@ -10,10 +10,10 @@ import grpc
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_proto import eager_rpc, serverdef
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
+from eagerfleet_proto.tensorflow import eager_rpc, serverdef
+from eagerfleet_runtime.reservation import Reservation
 from tests.client.support import T0, T1, T2, gauge, in_background, refused
 from tests.support.engines import Engines
 from tests.support.waiting import eventually

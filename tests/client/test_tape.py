@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from eagerfleet._gradients import GRADIENTS
+from eagerfleet._eager.gradients import GRADIENTS
 from tests.client.support import T0, T1, refused
 
 X = [[0.3, 1.2, 0.7], [2.1, 0.5, 1.6]]

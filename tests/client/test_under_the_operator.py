@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_proto.backoff import FREE_RESTARTS
+from eagerfleet_proto.control.restart_budget import FREE_RESTARTS
 from tests.client.support import T0, T2, adding
 from tests.support.local import LocalCluster
 

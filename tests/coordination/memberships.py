@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 
 

@@ -12,7 +12,7 @@ import pytest
 import eagerfleet as ef
 from eagerfleet._coordination.forwarder import MAX_CALLS
 from eagerfleet_proto import rpc
-from eagerfleet_proto.coordination_rpc import TENSORFLOW_SERVICE
+from eagerfleet_proto.control.coordination_rpc import TENSORFLOW_SERVICE
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from tests.coordination.pages import examples_in
 from tests.coordination.puppets import puppets

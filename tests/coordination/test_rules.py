@@ -3,16 +3,16 @@
 import pytest
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.coordination_rpc import MAX_GROUP_SIZE, MAX_KEY_BYTES, MAX_VALUE_BYTES
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.control.coordination_rpc import MAX_GROUP_SIZE, MAX_KEY_BYTES, MAX_VALUE_BYTES
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import TableUpdate
-from eagerfleet_worker.coordination import table
-from eagerfleet_worker.coordination.barriers import MAX_OPEN_BARRIERS, Barriers, find_losses
-from eagerfleet_worker.coordination.lineups import Lineups
-from eagerfleet_worker.coordination.refusal import Refusal
-from eagerfleet_worker.coordination.store import choose_agents
-from eagerfleet_worker.coordination.table import BARRIERS, BUDGETS, KEYS, Table
+from eagerfleet_worker.common import key_table
+from eagerfleet_worker.common.key_table import BARRIERS, BUDGETS, KEYS, Table
+from eagerfleet_worker.common.refusal import Refusal
+from eagerfleet_worker.coordinator.coordination.barriers import MAX_OPEN_BARRIERS, Barriers, find_losses
+from eagerfleet_worker.coordinator.coordination.lineups import Lineups
+from eagerfleet_worker.coordinator.coordination.store import choose_agents
 from tests.coordination.memberships import changed, workers
 
 A, B, C = (Task("worker", number) for number in range(3))
@@ -27,18 +27,20 @@ def code_of(call, *arguments, **options):
 
 def test_a_retried_insert_succeeds_and_a_second_one_does_not():
     keys = Table()
-    table.insert(keys, "a", b"1", 7, overwrite=False)
-    table.insert(keys, "a", b"1", 7, overwrite=False)
-    assert code_of(table.insert, keys, "a", b"1", 8, overwrite=False) == Code.ALREADY_EXISTS
+    key_table.insert(keys, "a", b"1", 7, overwrite=False)
+    key_table.insert(keys, "a", b"1", 7, overwrite=False)
+    assert code_of(key_table.insert, keys, "a", b"1", 8, overwrite=False) == Code.ALREADY_EXISTS
     assert keys.version == 1
 
 
 def test_keys_and_values_have_limits():
-    assert table.normalize("//a//b/") == "a/b"
-    assert table.normalize("k" * MAX_KEY_BYTES)
+    assert key_table.normalize("//a//b/") == "a/b"
+    assert key_table.normalize("k" * MAX_KEY_BYTES)
     for key in ("", "//", "é" * (MAX_KEY_BYTES // 2 + 1)):
-        assert code_of(table.normalize, key) == Code.INVALID_ARGUMENT
-    assert code_of(table.insert, Table(), "a", bytes(MAX_VALUE_BYTES + 1), 1, overwrite=False) == Code.INVALID_ARGUMENT
+        assert code_of(key_table.normalize, key) == Code.INVALID_ARGUMENT
+    assert (
+        code_of(key_table.insert, Table(), "a", bytes(MAX_VALUE_BYTES + 1), 1, overwrite=False) == Code.INVALID_ARGUMENT
+    )
 
 
 def test_a_full_table_refuses_loses_nothing_and_takes_more_after_a_delete():

@@ -8,16 +8,17 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from eagerfleet_proto import coordination_rpc as methods
-from eagerfleet_proto import rpc, tokens
-from eagerfleet_proto.concurrency import cancel
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control import coordination_rpc as methods
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from eagerfleet_proto.stubs.control_pb2 import Settings
-from eagerfleet_worker.coordination import gate
-from eagerfleet_worker.coordination.keeper import Keeper
-from eagerfleet_worker.coordination.service import Coordination
-from eagerfleet_worker.coordination.store import SEARCHED
+from eagerfleet_runtime.tasks import cancel
+from eagerfleet_worker.agent.keeper import Keeper
+from eagerfleet_worker.coordinator.coordination import gate
+from eagerfleet_worker.coordinator.coordination.service import Coordination
+from eagerfleet_worker.coordinator.coordination.store import SEARCHED
 from tests.coordination.memberships import changed, workers
 
 KEY = "the Cluster's key"

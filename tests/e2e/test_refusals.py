@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from eagerfleet_operator.kube.pod_building import RESTRICTED
+from eagerfleet_operator.kube.objects.pod_building import RESTRICTED
 from tests.spec.cases import FAULTS, HEAD
 from tests.support.kube import KubeCluster, apply, get, kubectl
 from tests.support.local import manifest

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_operator.kube.pod_building import RESTRICTED
+from eagerfleet_operator.kube.objects.pod_building import RESTRICTED
 from tests.support.kube import PATIENCE, ROOT, SYSTEM, KubeCluster, apply, get, install, kubectl
 from tests.support.local import find_task
 from tests.support.waiting import eventually

@@ -3,9 +3,9 @@ from contextlib import closing
 import grpc
 import numpy as np
 
-from eagerfleet_proto import eager_rpc
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
+from eagerfleet_proto.tensorflow import eager_rpc
 from tests.eager.wire import A, B, Session, device, function, metric, node, refused
 from tests.support.engines import Engine
 from tests.support.waiting import eventually

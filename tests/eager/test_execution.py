@@ -3,8 +3,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from eagerfleet_proto import eager_rpc, tensors
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
+from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from tests.eager.wire import A, B, Session, device, metric, refused
 from tests.support.engines import Engines
 from tests.support.waiting import eventually

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from eagerfleet_proto import eager_rpc, tensors
-from eagerfleet_proto.attrs import Function
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.eager.functions.frames import frame_id
+from eagerfleet_proto.tensorflow import eager_rpc, tensors
+from eagerfleet_proto.tensorflow.attrs import Function
+from eagerfleet_worker.numpy_engine.eager.functions.frames import frame_id
 from tests.eager.wire import A, B, Session, const, device, function, metric, node, refused
 from tests.support.waiting import eventually
 

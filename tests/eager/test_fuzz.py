@@ -11,13 +11,13 @@ import numpy as np
 import psutil
 from google.protobuf.message import DecodeError
 
-from eagerfleet_proto import attrs, eager_rpc
-from eagerfleet_proto.attrs import Function
-from eagerfleet_proto.names import parse_device
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef
-from eagerfleet_worker.eager.functions.control import CONTROL_OPS
-from eagerfleet_worker.eager.functions.program import PRIMITIVES
+from eagerfleet_proto.tensorflow import attrs, eager_rpc
+from eagerfleet_proto.tensorflow.attrs import Function
+from eagerfleet_proto.tensorflow.names import parse_device
+from eagerfleet_worker.numpy_engine.eager.functions.control import CONTROL_OPS
+from eagerfleet_worker.numpy_engine.eager.functions.program import PRIMITIVES
 from tests.eager.wire import A, B, Session, const, device, function, metric, node
 from tests.support.waiting import eventually
 

@@ -9,13 +9,13 @@ import numpy as np
 import psutil
 import pytest
 
-from eagerfleet_proto import tensors
-from eagerfleet_proto.processes import raise_file_limit
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.eager import limits
-from eagerfleet_worker.eager.transport import frames
-from eagerfleet_worker.eager.transport.frames import DATA, END_HEADERS, HEADERS, frame
+from eagerfleet_proto.tensorflow import tensors
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_worker.numpy_engine.eager import limits
+from eagerfleet_worker.numpy_engine.transport import frames
+from eagerfleet_worker.numpy_engine.transport.frames import DATA, END_HEADERS, HEADERS, frame
 from tests.eager.wire import STREAM, A, Session, metric, outcome, raw_connection, refused
 from tests.support.engines import Engines
 from tests.support.waiting import eventually

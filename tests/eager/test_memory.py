@@ -3,7 +3,7 @@ import psutil
 import pytest
 
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.kernels import ANONYMOUS
+from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS
 from tests.eager.wire import A, B, Session, const, function, metric, node, refused
 from tests.support.waiting import eventually
 

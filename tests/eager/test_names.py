@@ -1,7 +1,7 @@
 import pytest
 
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.names import DeviceName, cpu_of, parse_device
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.tensorflow.names import DeviceName, cpu_of, parse_device
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ import pytest
 import eagerfleet as ef
 import eagerfleet.tensorflow
 from eagerfleet_proto import rpc
-from eagerfleet_proto.membership import Membership, Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Notice
+from eagerfleet_runtime.reservation import Reservation
 from tests.eager.stock import QUIET, ROOT
 from tests.eager.wire import device, metric
 from tests.support.engines import Engines

@@ -9,11 +9,11 @@ import grpc
 import numpy as np
 import pytest
 
-from eagerfleet_proto import eager_rpc, tensors
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.eager.transport import frames
-from eagerfleet_worker.eager.transport.frames import DATA, END_HEADERS, END_STREAM, HEADERS, frame
+from eagerfleet_proto.tensorflow import eager_rpc, tensors
+from eagerfleet_worker.numpy_engine.transport import frames
+from eagerfleet_worker.numpy_engine.transport.frames import DATA, END_HEADERS, END_STREAM, HEADERS, frame
 from tests.eager.wire import STREAM, A, device, metric, outcome, raw_connection, refused
 from tests.support.waiting import eventually
 

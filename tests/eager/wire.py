@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from eagerfleet_proto import attrs, eager_rpc, serverdef, tensors
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.names import cpu_of
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef, NodeDef
 from eagerfleet_proto.stubs.tf_server_pb2 import DeviceAttributes
-from eagerfleet_worker.eager.transport import frames
+from eagerfleet_proto.tensorflow import attrs, eager_rpc, serverdef, tensors
+from eagerfleet_proto.tensorflow.names import cpu_of
+from eagerfleet_worker.numpy_engine.transport import frames
 
 A, B = "worker/0", "worker/1"
 TIMEOUT = 60

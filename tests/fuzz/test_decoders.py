@@ -15,14 +15,14 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from eagerfleet_proto import attrs, bundle, tensors
-from eagerfleet_proto.bundle import table
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.tf_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from eagerfleet_proto.stubs.tf_graph_pb2 import AttrValue
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
-from eagerfleet_proto.tensors import ResourceHandle, Shape
-from eagerfleet_worker.kernels.families.lists import TensorList
+from eagerfleet_proto.tensorflow import attrs, checkpoint, tensors
+from eagerfleet_proto.tensorflow.checkpoint import table
+from eagerfleet_proto.tensorflow.tensors import ResourceHandle, Shape
+from eagerfleet_worker.numpy_engine.kernels.families.lists import TensorList
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 MEMORY_LIMIT = 4 << 20
@@ -141,18 +141,18 @@ def test_attributes(rounds):
 
 
 @pytest.fixture
-def checkpoint(tmp_path):
+def written(tmp_path):
     """Its prefix, its tensors, and the bytes of its files."""
     whole = np.arange(12, dtype=np.int32).reshape(4, 3)
-    halves = [bundle.Part("sliced", whole[at : at + 2], bundle.Slice.parse(f"4 3 {at},2:-")) for at in (0, 2)]
-    bundle.write(tmp_path / "c", [*(bundle.Part(*item) for item in ARRAYS.items()), *halves])
+    halves = [checkpoint.Part("sliced", whole[at : at + 2], checkpoint.Slice.parse(f"4 3 {at},2:-")) for at in (0, 2)]
+    checkpoint.write(tmp_path / "c", [*(checkpoint.Part(*item) for item in ARRAYS.items()), *halves])
     return tmp_path / "c", ARRAYS | {"sliced": whole}, {path: path.read_bytes() for path in sorted(tmp_path.iterdir())}
 
 
 def read_what_can_be(prefix, codes):
     found = {}
     try:
-        reader = bundle.Reader(prefix)
+        reader = checkpoint.Reader(prefix)
         names = list(reader.entries)
     except StatusError as error:
         codes.add(error.code)
@@ -166,8 +166,8 @@ def read_what_can_be(prefix, codes):
     return found
 
 
-def test_a_damaged_checkpoint_is_never_misread(rounds, checkpoint):
-    prefix, saved, files = checkpoint
+def test_a_damaged_checkpoint_is_never_misread(rounds, written):
+    prefix, saved, files = written
     codes = set()
     for rng in rounds(300):
         victim = rng.choice(list(files))
@@ -179,8 +179,8 @@ def test_a_damaged_checkpoint_is_never_misread(rounds, checkpoint):
     assert codes == {Code.DATA_LOSS}
 
 
-def test_an_index_that_lies_under_good_checksums(rounds, checkpoint, monkeypatch):
-    prefix, _, files = checkpoint
+def test_an_index_that_lies_under_good_checksums(rounds, written, monkeypatch):
+    prefix, _, files = written
     index = prefix.with_suffix(".index")
     codes = set()
     for rng in rounds(400):

@@ -6,8 +6,8 @@ import zlib
 import numpy as np
 import pytest
 
-from eagerfleet_proto import tensors
 from eagerfleet_proto.status import Code, StatusError
+from eagerfleet_proto.tensorflow import tensors
 from tests.kernels.cases import CASES
 from tests.kernels.comparing import ROUNDS, Ours, types_to_draw
 from tests.kernels.drawing import Draw

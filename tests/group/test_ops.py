@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import eagerfleet as ef
-from eagerfleet_proto import rpc, serverdef
-from eagerfleet_proto.coordination_rpc import ENROL
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control.coordination_rpc import ENROL
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.coordination_pb2 import Enrolment
-from eagerfleet_worker.collective_ops import MAX_GROUPS
+from eagerfleet_proto.tensorflow import serverdef
+from eagerfleet_worker.numpy_engine.collective_ops import MAX_GROUPS
 from tests.coordination.memberships import changed
 from tests.support.engines import Engines
 from tests.support.waiting import eventually

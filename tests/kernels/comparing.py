@@ -5,13 +5,13 @@ import zlib
 
 import numpy as np
 
-from eagerfleet_proto import attrs as attr_codec
-from eagerfleet_proto import tensors
-from eagerfleet_proto.signatures import signature_of
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
-from eagerfleet_proto.tensors import ResourceHandle, Shape, Variant
-from eagerfleet_worker.kernels import ANONYMOUS, Environment
+from eagerfleet_proto.tensorflow import attrs as attr_codec
+from eagerfleet_proto.tensorflow import tensors
+from eagerfleet_proto.tensorflow.signatures import signature_of
+from eagerfleet_proto.tensorflow.tensors import ResourceHandle, Shape, Variant
+from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS, Environment
 from tests.kernels.cases import CASES
 from tests.kernels.drawing import Call, Draw, Filled, Var
 from tests.kernels.running import TABLE

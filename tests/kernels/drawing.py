@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eagerfleet_proto import tensors
+from eagerfleet_proto.tensorflow import tensors
 
 CASES = {}
 

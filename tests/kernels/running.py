@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from eagerfleet_proto.status import Code, StatusError
-from eagerfleet_worker.kernels import KernelTable
+from eagerfleet_worker.numpy_engine.kernels import KernelTable
 
 TABLE = KernelTable()
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from eagerfleet_worker.kernels.table import FAMILIES
+from eagerfleet_worker.numpy_engine.kernels.table import FAMILIES
 from tests.kernels import comparing
 from tests.kernels.cases import CASES
 from tools import generate_ops

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from eagerfleet_proto import bundle
-from eagerfleet_proto.bundle.files import Files
 from eagerfleet_proto.status import StatusError
-from eagerfleet_worker.kernels import Environment
+from eagerfleet_proto.tensorflow import checkpoint
+from eagerfleet_proto.tensorflow.checkpoint.files import Files
+from eagerfleet_worker.numpy_engine.kernels import Environment
 from tests.kernels import comparing
 from tests.kernels.drawing import call, text
 from tests.kernels.running import fails, run
@@ -72,7 +72,7 @@ def test_slices_from_several_tasks_merge_and_are_read_in_any_other_slices(sides,
         assert isinstance(read, list), read
         assert not comparing.outputs_differ(read, [MATRIX, MATRIX[60:80, 1:3], MATRIX[:, 3:], words[1:]], 0)
     # TensorFlow cannot join slices of strings.
-    assert_array_equal(bundle.Reader(tmp_path / "c").read("s"), words)
+    assert_array_equal(checkpoint.Reader(tmp_path / "c").read("s"), words)
 
 
 MISTAKES = {
@@ -90,10 +90,10 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_mistakes_get_tensorflows_codes(sides, tmp_path, mistake):
-    bundle.write(tmp_path / "c", {"m": MATRIX})
+    checkpoint.write(tmp_path / "c", {"m": MATRIX})
     ours, theirs = (side(MISTAKES[mistake](tmp_path)) for side in sides.values())
     assert ours.code == theirs.code
-    assert_array_equal(bundle.Reader(tmp_path / "c").read("m"), MATRIX)
+    assert_array_equal(checkpoint.Reader(tmp_path / "c").read("m"), MATRIX)
 
 
 @pytest.mark.parametrize(("writer", "reader"), [("ours", "theirs"), ("theirs", "ours")])
@@ -108,9 +108,9 @@ def test_a_writer_that_dies_at_any_step_leaves_the_old_checkpoint_or_the_new(tmp
     def write(value):
         parts = [str(tmp_path / f"part-{shard}") for shard in range(shards)]
         for shard, part in enumerate(parts):
-            bundle.write(part if shards > 1 else tmp_path / "live" / "c", {f"t{shard}": MATRIX + value})
+            checkpoint.write(part if shards > 1 else tmp_path / "live" / "c", {f"t{shard}": MATRIX + value})
         if shards > 1:
-            bundle.merge(parts, str(tmp_path / "live" / "c"))
+            checkpoint.merge(parts, str(tmp_path / "live" / "c"))
 
     write(0)
     snapshots = []
@@ -125,7 +125,7 @@ def test_a_writer_that_dies_at_any_step_leaves_the_old_checkpoint_or_the_new(tmp
     monkeypatch.setattr(Files, "move", observed(Files.move))
     monkeypatch.setattr(Files, "remove", observed(Files.remove))
     write(1)
-    readers = [bundle.Reader(snapshot / "c") for snapshot in snapshots]
+    readers = [checkpoint.Reader(snapshot / "c") for snapshot in snapshots]
     seen = [{reader.read(f"t{shard}")[0, 0] for shard in range(shards)} for reader in readers]
     assert seen == [{0}] * seen.count({0}) + [{1}] * seen.count({1})
     assert (seen[0], seen[-1]) == ({0}, {1})
@@ -135,26 +135,28 @@ def test_a_writer_that_dies_at_any_step_leaves_the_old_checkpoint_or_the_new(tmp
 
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
     with fails("INVALID_ARGUMENT", "cannot hold"):
-        bundle.write(tmp_path / "c", {"m": MATRIX, "s": np.array([None])})
+        checkpoint.write(tmp_path / "c", {"m": MATRIX, "s": np.array([None])})
     assert os.listdir(tmp_path) == []
 
 
 def test_a_slice_outside_its_tensor_is_refused():
     with fails("INVALID_ARGUMENT", "does not lie within"):
-        bundle.Slice.parse("300 4 299,2:-")
+        checkpoint.Slice.parse("300 4 299,2:-")
 
 
 def test_missing_and_overlapping_slices_are_damage(tmp_path):
     for specs in (["300 4 0,200:-"], ["300 4 0,200:-", "300 4 50,200:-"]):
-        bundle.write(tmp_path / "c", [bundle.Part("m", MATRIX[:200], bundle.Slice.parse(spec)) for spec in specs])
+        checkpoint.write(
+            tmp_path / "c", [checkpoint.Part("m", MATRIX[:200], checkpoint.Slice.parse(spec)) for spec in specs]
+        )
         with fails("DATA_LOSS", "slices"):
-            bundle.Reader(tmp_path / "c").read("m")
+            checkpoint.Reader(tmp_path / "c").read("m")
 
 
 @pytest.fixture
 def root(tmp_path):
     """A file root, beside a directory with a checkpoint that must stay out of reach."""
-    bundle.write(tmp_path / "root-outside" / "c", {"m": MATRIX})
+    checkpoint.write(tmp_path / "root-outside" / "c", {"m": MATRIX})
     (tmp_path / "root").mkdir()
     (tmp_path / "root" / "link").symlink_to(tmp_path / "root-outside")
     return tmp_path / "root"
@@ -165,7 +167,7 @@ def root(tmp_path):
 )
 def test_file_ops_stay_under_the_roots(root, path):
     path, before = path.format(root), sorted(root.parent.rglob("*"))
-    bundle.write(root / "own", {"m": MATRIX})
+    checkpoint.write(root / "own", {"m": MATRIX})
     attempts = [
         save(path, (b"m", b"", MATRIX)),
         restore(path, (b"m", b"", "f4")),
@@ -177,7 +179,7 @@ def test_file_ops_stay_under_the_roots(root, path):
     for op, attempt in attempts:
         with fails("PERMISSION_DENIED", "fileRoots"):
             run(Environment("", file_roots=[str(root)]), op, *attempt.inputs, **attempt.attrs)
-    assert_array_equal(bundle.Reader(root / "own").read("m"), MATRIX)
+    assert_array_equal(checkpoint.Reader(root / "own").read("m"), MATRIX)
     assert [path for path in sorted(root.parent.rglob("*")) if not path.name.startswith("own.")] == before
 
 

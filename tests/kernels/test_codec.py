@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from eagerfleet_proto import attrs, tensors
 from eagerfleet_proto.stubs.tf_tensor_pb2 import DT_FLOAT, DT_QINT8, DT_STRING, TensorProto
-from eagerfleet_proto.tensors import ResourceHandle, Shape
+from eagerfleet_proto.tensorflow import attrs, tensors
+from eagerfleet_proto.tensorflow.tensors import ResourceHandle, Shape
 from tests.kernels import comparing
 from tests.kernels.drawing import Draw, call, made
 from tests.kernels.running import fails

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import eagerfleet as ef
 from eagerfleet.kernels import kernel
-from eagerfleet_worker.kernels import KernelTable
+from eagerfleet_worker.numpy_engine.kernels import KernelTable
 from tests.support.local import LocalCluster
 
 MODULE, PROGRAM = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/kernels.md").read_text(), re.S)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from eagerfleet_proto.tensors import Shape
-from eagerfleet_worker.kernels import ANONYMOUS, Environment
+from eagerfleet_proto.tensorflow.tensors import Shape
+from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS, Environment
 from tests.kernels.drawing import i32, text
 from tests.kernels.running import TABLE, fails, run
 
@@ -67,11 +67,11 @@ def test_a_variant_where_an_array_is_needed_is_refused(env):
 
 def test_only_what_is_used_is_imported():
     program = (
-        "import sys; from eagerfleet_worker.kernels import KernelTable; KernelTable().lookup('AddV2'); "
+        "import sys; from eagerfleet_worker.numpy_engine.kernels import KernelTable; KernelTable().lookup('AddV2'); "
         "print(*(m for m in sys.modules if m in ('ml_dtypes', 'fsspec', 'grpc') or '.families.' in m))"
     )
     imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert imported.split() == ["eagerfleet_worker.kernels.families.arithmetic"]
+    assert imported.split() == ["eagerfleet_worker.numpy_engine.kernels.families.arithmetic"]
 
 
 def test_updates_change_nothing_that_was_assigned_or_read(env):

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from eagerfleet_operator.kube.fixtures import OPERATOR_LABELS, fixtures
-from eagerfleet_operator.kube.owner import Owner
-from eagerfleet_operator.kube.pod_building import build_pod
+from eagerfleet_operator.kube.objects.owner import Owner
+from eagerfleet_operator.kube.objects.pod_building import build_pod
+from eagerfleet_operator.kube.objects.supporting_objects import OPERATOR_LABELS, supporting_objects
 from eagerfleet_operator.kube.pod_cache import PodCache
-from eagerfleet_operator.kube.progress import Progress
-from eagerfleet_operator.planner.record import COORDINATOR, Member, Record
+from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.validation import check_spec
-from eagerfleet_proto import ports
+from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_proto.control import ports
 
 METADATA = {"namespace": "team", "name": "demo", "uid": "uid", "labels": {"cost": "a"}}
 OWNER = Owner.of(
@@ -121,7 +121,7 @@ ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, 
 )
 def test_the_network_policy_admits_each_flow_that_must_pass_and_no_other(source, open_ports):
     clients = [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "notebooks"}}}]
-    made = fixtures(OWNER, record(networkPolicy={"clients": clients}), "key", "system")
+    made = supporting_objects(OWNER, record(networkPolicy={"clients": clients}), "key", "system")
     (policy,) = (content["spec"] for place, content in made.items() if place.kind == "NetworkPolicy")
     for covered in (pod(), pod(index=None), pod(name=COORDINATOR)):
         assert policy["podSelector"]["matchLabels"].items() <= covered["metadata"]["labels"].items()
@@ -148,7 +148,7 @@ def test_late_or_lost_news_does_not_mislead_the_pod_cache():
 
 def test_liveness_fails_when_watches_stay_silent_about_changes_or_nothing_can_be_read():
     now = [0.0]
-    progress = Progress(lambda: now[0])
+    progress = WatchHealth(lambda: now[0])
     for _ in range(3):
         assert progress.complaint() is None
         progress.listed(found_news=True)

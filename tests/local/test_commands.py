@@ -12,11 +12,12 @@ import psutil
 import pytest
 from google.protobuf import text_format
 
-from eagerfleet_proto import rpc, tokens
-from eagerfleet_proto.ports import Reservation
-from eagerfleet_proto.probe import CHECK
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_proto.stubs.tf_server_pb2 import ServerDef
+from eagerfleet_runtime.probe import CHECK
+from eagerfleet_runtime.reservation import Reservation
 from tests.support.local import EAGERFLEET, LocalCluster, find_task, manifest
 
 Code = grpc.StatusCode

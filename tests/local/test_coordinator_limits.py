@@ -6,9 +6,10 @@ import contextlib
 import grpc
 import pytest
 
-from eagerfleet_proto import rpc, tokens
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_worker.coordinator import service
 from eagerfleet_worker.coordinator.server import serving
 

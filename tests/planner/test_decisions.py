@@ -6,8 +6,8 @@ import pytest
 
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Delete
-from eagerfleet_operator.planner.observed import Pod
-from eagerfleet_operator.planner.record import COORDINATOR, Cause
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import COORDINATOR, Cause
 from tests.planner.world import TIMEOUT, World
 
 COMMAND = {"command": ["train"]}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from eagerfleet_operator.planner.record import Member, Slot, UnreadableRecordError, pack, unpack
-from eagerfleet_operator.planner.view import template_of
 from eagerfleet_operator.spec.model import MAX_TASKS
+from eagerfleet_operator.state.record import Member, Slot, UnreadableRecordError, pack, unpack
+from eagerfleet_operator.state.view import template_of
 
 FORMAT_1 = Path(__file__).with_name("record-format-1.json").read_bytes()
 

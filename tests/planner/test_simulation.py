@@ -4,8 +4,8 @@ import pytest
 
 from eagerfleet_operator.planner import losses
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Cause
-from eagerfleet_operator.planner.view import membership_of, template_of
+from eagerfleet_operator.state.record import Cause
+from eagerfleet_operator.state.view import membership_of, template_of
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_SILENT
 from tests.planner.world import NODES, World
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Create, Delete, Expire, Label, Stop
-from eagerfleet_operator.planner.observed import Observed, Pod
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Record, pack, unpack
-from eagerfleet_operator.planner.summary import summarise
-from eagerfleet_operator.planner.view import admitted, membership_of
+from eagerfleet_operator.report.summary import summarise
 from eagerfleet_operator.spec.validation import check_spec
-from eagerfleet_proto import backoff
-from eagerfleet_proto.membership import Membership
-from eagerfleet_proto.probe import contact_after
+from eagerfleet_operator.state.observed import Observed, Pod
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Record, pack, unpack
+from eagerfleet_operator.state.view import admitted, membership_of
+from eagerfleet_proto.control import restart_budget
+from eagerfleet_proto.control.contact import contact_after
+from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_worker.coordinator.presence import Presence
 
@@ -184,7 +184,7 @@ class World:
             return False
         if process.is_command and self.spec.restart_scope == "Cluster" and exits and exits[-1].attempt == slot.attempt:
             return False
-        return len(slot.failed_at) <= self.spec.backoff_limit and self.now >= backoff.not_before(slot.failed_at)
+        return len(slot.failed_at) <= self.spec.backoff_limit and self.now >= restart_budget.not_before(slot.failed_at)
 
     def _observe(self, contact):
         if not self.is_watch_down:

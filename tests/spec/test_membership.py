@@ -2,9 +2,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eagerfleet_proto import serverdef
-from eagerfleet_proto.membership import Membership, MissedUpdateError, Task
+from eagerfleet_proto.control.membership import Membership, MissedUpdateError, Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
+from eagerfleet_proto.tensorflow import serverdef
 from eagerfleet_worker.agent.peers import neighbours
 
 

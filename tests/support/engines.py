@@ -11,9 +11,9 @@ import subprocess
 import sys
 import threading
 
-from eagerfleet_proto.membership import Membership, Task
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
+from eagerfleet_runtime.reservation import Reservation
 from tests.support.waiting import eventually
 
 
@@ -39,7 +39,7 @@ class Engine:
         link = {"EAGERFLEET_LINK_FD": str(theirs.fileno()), "EAGERFLEET_ENGINE": json.dumps(config | self._options)}
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "eagerfleet_worker.eager"],
+                [sys.executable, "-m", "eagerfleet_worker.numpy_engine"],
                 env=os.environ | self._env | link,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from eagerfleet._endpoint import find_endpoint
+from eagerfleet.lowlevel.cluster import find_endpoint
 from tests.support.local import EAGERFLEET, Output, Remote, find_task, manifest
 from tests.support.waiting import eventually
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import psutil
 
 import eagerfleet as ef
-from eagerfleet._control import ask
-from eagerfleet._endpoint import Endpoint
+from eagerfleet.lowlevel.cluster import Endpoint, ask
 from eagerfleet_proto.stubs.control_pb2 import Request
 from tests.support.waiting import eventually
 

@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self, cast
 
-from eagerfleet._coordination.line import Line, Verdict, countdown
-from eagerfleet._endpoint import Endpoint, find_endpoint
+from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
+from eagerfleet._coordination.calls import CoordinatorCalls, Verdict, countdown
 from eagerfleet._errors import CoordinationError, DeadlineExceededError, Error, TaskLostError
-from eagerfleet_proto import coordination_rpc as methods
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.names import parse_device
+from eagerfleet_proto.control import coordination_rpc as methods
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import coordination_pb2 as pb
+from eagerfleet_proto.tensorflow.names import parse_device
 
 DEFAULT_TIMEOUT = 60.0
 # The coordinator's own timeout says who was missing, so we wait a little longer than it does.
@@ -51,7 +51,7 @@ class Coordination:
     """Safe to share between threads. Tasks are named `worker/0` or `/job:worker/task:0`, and whole jobs `worker`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._line = Line(endpoint)
+        self._line = CoordinatorCalls(endpoint)
 
     def __enter__(self) -> Self:
         return self
@@ -119,7 +119,7 @@ class Coordination:
         return _read_state(answer.states[0]) if answer.states else None
 
 
-def call(line: Line, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
+def call(line: CoordinatorCalls, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
     """If the request has a `timeout` field, the coordinator does the timing, and each attempt says what is left."""
     left = countdown(timeout)
     is_timed_there = "timeout" in request.DESCRIPTOR.fields_by_name

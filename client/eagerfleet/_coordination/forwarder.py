@@ -8,16 +8,16 @@ from typing import Any
 
 import grpc
 
-from eagerfleet._coordination.line import Line, Verdict
-from eagerfleet._endpoint import find_endpoint
+from eagerfleet._cluster.endpoint import find_endpoint
+from eagerfleet._coordination.calls import CoordinatorCalls, Verdict
 from eagerfleet_proto import rpc
-from eagerfleet_proto.coordination_rpc import TENSORFLOW_SERVICE
+from eagerfleet_proto.control.coordination_rpc import TENSORFLOW_SERVICE
 
 MAX_CALLS = 64
 
 
 class Forwarder(grpc.GenericRpcHandler):
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: CoordinatorCalls) -> None:
         self._line = line
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
@@ -41,7 +41,7 @@ def main(jobs: list[str]) -> None:
     # These go to the task's whole process group, and a task that shuts down in order still needs its leader.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    line = Line(find_endpoint(), tuple(jobs))
+    line = CoordinatorCalls(find_endpoint(), tuple(jobs))
     server = grpc.server(
         ThreadPoolExecutor(MAX_CALLS), [Forwarder(line)], options=rpc.SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS
     )

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from typing import Self
 
-from eagerfleet._endpoint import find_endpoint
+from eagerfleet._cluster.endpoint import find_endpoint
 from eagerfleet._errors import Error
 
 START_SECONDS = 120.0

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from eagerfleet._errors import CollectiveError, MembershipChanged
 from eagerfleet._group.mesh import COLLECTIVE, FAREWELL, FRAME, MESSAGE, Mesh, Reader, frame
-from eagerfleet_proto.tensors import dtype_named
+from eagerfleet_proto.tensorflow.tensors import dtype_named
 
 Array = NDArray[Any]
 

@@ -9,18 +9,18 @@ from typing import Literal, Self
 
 from numpy.typing import ArrayLike
 
+from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
+from eagerfleet._cluster.follower import Follower
+from eagerfleet._coordination.calls import CoordinatorCalls, countdown
 from eagerfleet._coordination.client import call
-from eagerfleet._coordination.line import Line, countdown
-from eagerfleet._endpoint import Endpoint, find_endpoint
 from eagerfleet._errors import DeadlineExceededError, Error, MembershipChanged
-from eagerfleet._follower import Follower
 from eagerfleet._group.collectives import Array, Collectives
 from eagerfleet._group.linking import Credentials, Linker
 from eagerfleet._group.mesh import Mesh
 from eagerfleet._group.recycler import Recycler
-from eagerfleet_proto import tokens
-from eagerfleet_proto.coordination_rpc import JOIN
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.coordination_rpc import JOIN
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.coordination_pb2 import JoinRequest, Lineup
 
 DEFAULT_TIMEOUT = 600.0
@@ -75,7 +75,7 @@ class Group:
         self._membership = Membership()
         self._lineup = Lineup()
         self._collectives = Collectives(Mesh(0, ["this task"], {}, timeout))
-        self._line = Line(endpoint)
+        self._line = CoordinatorCalls(endpoint)
         self._follower = Follower(endpoint, self._on_membership)
         try:
             self.regroup()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from eagerfleet._errors import MembershipChanged
-from eagerfleet_proto.coordination_rpc import MAX_GROUP_SIZE
+from eagerfleet_proto.control.coordination_rpc import MAX_GROUP_SIZE
 from eagerfleet_proto.rpc import join_address, split_address
 
 # The sender's rank, and its proof.

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from eagerfleet._errors import Error
+from eagerfleet import Error
 from eagerfleet_operator.cli import change, convert, coordination, inspect, local, operator
 from eagerfleet_operator.spec.documents import BadInputError
 

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from eagerfleet._coordination.client import DEFAULT_TIMEOUT, Coordination, TaskState
-from eagerfleet._endpoint import find_endpoint
+from eagerfleet import Coordination, TaskState
+from eagerfleet.lowlevel.cluster import DEFAULT_TIMEOUT, find_endpoint
 from eagerfleet_operator.cli.options import Context, Namespace
-from eagerfleet_proto.coordination_rpc import MAX_VALUE_BYTES
+from eagerfleet_proto.control.coordination_rpc import MAX_VALUE_BYTES
 from eagerfleet_proto.status import Code
 
 

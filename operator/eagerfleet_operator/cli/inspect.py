@@ -12,14 +12,14 @@ from google.protobuf import text_format
 from rich.console import Console
 from rich.live import Live
 
-from eagerfleet._errors import Error
-from eagerfleet_operator.cli.advice import explanation
+from eagerfleet import Error
 from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task
 from eagerfleet_operator.cli.render import status_view, timeline_view
 from eagerfleet_operator.cli.target import Target, targeting
+from eagerfleet_operator.report.advice import explanation
 from eagerfleet_operator.spec.documents import BadInputError
-from eagerfleet_proto import serverdef as serverdefs
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.tensorflow import serverdef as serverdefs
 
 WATCH_SECONDS = 0.25
 SINGLE_HOST_CLIENT = Task("localhost", 0)

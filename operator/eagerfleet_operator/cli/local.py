@@ -11,7 +11,7 @@ import typer
 
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.validation import load_clusters
-from eagerfleet_proto import logs
+from eagerfleet_runtime import logs
 
 
 class LogFormat(enum.StrEnum):
@@ -72,6 +72,6 @@ def run(
 
 def demo() -> None:
     """Start a cluster, train on it, kill a task, scale, and show what happened."""
-    from eagerfleet_operator.local.demo import show
+    from eagerfleet_operator.cli.demo import show
 
     raise typer.Exit(asyncio.run(show()))

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from eagerfleet._errors import Error
-from eagerfleet._tunnel import REQUEST_SECONDS, Kube
+from eagerfleet import Error
+from eagerfleet.lowlevel.kube import REQUEST_SECONDS, Kube
 from eagerfleet_operator.control.backend import label_of
-from eagerfleet_operator.kube.owner import INDEX, JOB, job_label
-from eagerfleet_operator.kube.pod_building import MAIN_CONTAINER
-from eagerfleet_operator.planner.record import COORDINATOR
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.kube.objects.owner import INDEX, JOB, job_label
+from eagerfleet_operator.kube.objects.pod_building import MAIN_CONTAINER
+from eagerfleet_operator.state.record import COORDINATOR
+from eagerfleet_proto.control.membership import Task
 
 MAX_PODS = 256
 MAX_LINES_PER_POD = 100_000

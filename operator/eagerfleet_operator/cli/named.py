@@ -5,18 +5,17 @@ import contextlib
 from functools import cached_property
 from typing import Any
 
-from eagerfleet._control import ask
-from eagerfleet._endpoint import Endpoint, find_endpoint
-from eagerfleet._errors import Error
-from eagerfleet._tunnel import Kube
+from eagerfleet import Error
+from eagerfleet.lowlevel.cluster import Endpoint, ask, find_endpoint
+from eagerfleet.lowlevel.kube import Kube
 from eagerfleet_operator.cli.target import Target
-from eagerfleet_operator.planner.observed import Observed
-from eagerfleet_operator.planner.record import RECORD_KEY, Record, UnreadableRecordError, record_name, unpack
-from eagerfleet_operator.planner.summary import details
-from eagerfleet_operator.planner.view import membership_of
+from eagerfleet_operator.report.summary import details
 from eagerfleet_operator.spec.model import GROUP, PLURAL, VERSION
 from eagerfleet_operator.spec.validation import check_scale, check_spec
-from eagerfleet_proto.membership import Membership
+from eagerfleet_operator.state.observed import Observed
+from eagerfleet_operator.state.record import RECORD_KEY, Record, UnreadableRecordError, record_name, unpack
+from eagerfleet_operator.state.view import membership_of
+from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs.control_pb2 import Request
 
 # Before the stored status has to do.

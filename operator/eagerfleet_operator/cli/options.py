@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from eagerfleet._endpoint import Endpoint, find_endpoint
+from eagerfleet.lowlevel.cluster import Endpoint, find_endpoint
 from eagerfleet_operator.spec.documents import BadInputError
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.control.membership import Task
 
 Name = Annotated[str | None, typer.Argument(help="A Cluster on Kubernetes. Without it: that of EAGERFLEET_ADDRESS.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default that of the context.")]

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from eagerfleet._control import ask
-from eagerfleet._endpoint import Endpoint, find_endpoint
-from eagerfleet._follower import Follower
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet.lowlevel.cluster import Endpoint, Follower, ask, find_endpoint
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Request
 
 TIMEOUT_SECONDS = 10.0

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 from google.protobuf.json_format import MessageToDict
 
 from eagerfleet_operator.planner.actions import Action, Note
-from eagerfleet_operator.planner.observed import Pod
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Record
 from eagerfleet_operator.spec.model import Job, Spec, seconds
 from eagerfleet_operator.spec.status import Status
-from eagerfleet_proto.processes import describe_exit
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Record
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
+from eagerfleet_runtime.processes import describe_exit
 
 
 class BackendError(Exception):

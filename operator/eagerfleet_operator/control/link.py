@@ -7,13 +7,14 @@ from typing import Any
 
 import grpc
 
-from eagerfleet_operator.planner.record import Record
-from eagerfleet_operator.planner.view import admitted, membership_of
+from eagerfleet_operator.state.record import Record
+from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto import rpc
-from eagerfleet_proto.concurrency import cancel, race, tick, woken
-from eagerfleet_proto.membership import Membership
-from eagerfleet_proto.probe import Reach, contact_after, probe
+from eagerfleet_proto.control.contact import contact_after
+from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime.probe import Reach, probe
+from eagerfleet_runtime.tasks import cancel, race, tick, woken
 
 REDIAL_SECONDS = 0.05
 MAX_QUEUED = 128

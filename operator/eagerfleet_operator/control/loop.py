@@ -7,25 +7,25 @@ import time
 from dataclasses import replace
 
 from eagerfleet_operator.control import metrics
+from eagerfleet_operator.control.action_runner import ActionRunner
 from eagerfleet_operator.control.backend import Backend, BackendError
-from eagerfleet_operator.control.errands import Errands
 from eagerfleet_operator.control.link import Link
 from eagerfleet_operator.control.prober import Prober
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Note
-from eagerfleet_operator.planner.observed import Observed
-from eagerfleet_operator.planner.record import Record
-from eagerfleet_operator.planner.summary import concerns, details, summarise
-from eagerfleet_operator.planner.view import admitted
+from eagerfleet_operator.report.summary import concerns, details, summarise
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import seconds
 from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_scale
-from eagerfleet_proto import tokens
-from eagerfleet_proto.concurrency import woken
-from eagerfleet_proto.membership import Task
-from eagerfleet_proto.probe import Reach
+from eagerfleet_operator.state.observed import Observed
+from eagerfleet_operator.state.record import Record
+from eagerfleet_operator.state.view import admitted
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime.probe import Reach
+from eagerfleet_runtime.tasks import woken
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Loop:
         self._record = record
         self._metrics = metrics.ClusterMetrics(namespace, record.name)
         self._label = f"{namespace}/{record.name}: " if namespace else ""
-        self._errands = Errands(backend)
+        self._actions = ActionRunner(backend)
         self._prober = Prober(backend.changed)
         self._link: Link | None = None
         self._unwanted: set[str] = set()
@@ -64,7 +64,7 @@ class Loop:
                     await woken(self._backend.changed, pause)
         finally:
             self._metrics.close()
-            await self._errands.close()
+            await self._actions.close()
             await self._prober.close()
             if self._link:
                 await self._link.close()
@@ -86,7 +86,7 @@ class Loop:
             # What was decided may well call for more.
             self._backend.changed.set()
         self._unwanted &= {slot.member for slot in self._record.slots if not slot.is_replacement_asked}
-        self._errands.want(decided.actions, decided.record)
+        self._actions.want(decided.actions, decided.record)
         # The push goes out first, and in a large Cluster reports gather for the next pass.
         await asyncio.sleep(min(2 * thought, 0.25))
         self._report(now, replace(observed, record=decided.record), decided.notes)
@@ -115,7 +115,7 @@ class Loop:
         return Observed(
             record,
             pods=dict(backend.pods()),
-            refusals=self._errands.refusals(),
+            refusals=self._actions.refusals(),
             coordinator=link.contact if link else pb.CONTACT_AWAITED,
             sightings=sightings,
             unanswering=self._prober.those(Reach.SILENT),

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 
-from eagerfleet_proto.concurrency import cancel
-from eagerfleet_proto.probe import Reach, probe
+from eagerfleet_runtime.probe import Reach, probe
+from eagerfleet_runtime.tasks import cancel
 
 MAX_AT_ONCE = 128
 FIRST_PAUSE_SECONDS = 0.01

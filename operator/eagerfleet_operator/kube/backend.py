@@ -10,23 +10,23 @@ from typing import Any
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.control.loop import Loop
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
-from eagerfleet_operator.kube.belongings import Belongings
-from eagerfleet_operator.kube.fixtures import fixtures, secret_place
-from eagerfleet_operator.kube.owner import Owner
+from eagerfleet_operator.kube.objects.owner import Owner
+from eagerfleet_operator.kube.objects.supporting_objects import secret_place, supporting_objects
+from eagerfleet_operator.kube.owned_objects import OwnedObjects
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
 from eagerfleet_operator.kube.publisher import Publisher, completed
 from eagerfleet_operator.kube.settings import Settings
 from eagerfleet_operator.kube.store import ConflictError, Store
 from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Note, Stop
-from eagerfleet_operator.planner.observed import Pod
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Record, UnreadableRecordError
-from eagerfleet_operator.planner.view import template_of
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL, Spec
 from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_spec
-from eagerfleet_proto import ports, tokens
-from eagerfleet_proto.concurrency import race, woken
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Record, UnreadableRecordError
+from eagerfleet_operator.state.view import template_of
+from eagerfleet_proto.control import ports, tokens
+from eagerfleet_runtime.tasks import race, woken
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,9 @@ class KubeBackend:
         self._settings = settings
         self._resource = resource
         self._path = path_of(API_VERSION, PLURAL, owner.namespace, owner.name)
-        self._belongings = Belongings(api, owner)
-        self.keeper = PodKeeper(api, self._belongings, owner)
-        self._store = Store(api, self._belongings, owner.name)
+        self._owned = OwnedObjects(api, owner)
+        self.keeper = PodKeeper(api, self._owned, owner)
+        self._store = Store(api, self._owned, owner.name)
         self._publisher = Publisher(api, owner, resource.get("status", {}))
         self._is_edited = asyncio.Event()
         self._is_committed = asyncio.Event()
@@ -105,13 +105,11 @@ class KubeBackend:
             if self._refusal:
                 raise BadInputError(self._refusal.message)
             self._record = replace(self._record, spec=self.spec)
-        self.key = (
-            await self._belongings.read_secret(secret_place(f"{self._record.name}-key"), "key") or tokens.new_key()
-        )
+        self.key = await self._owned.read_secret(secret_place(f"{self._record.name}-key"), "key") or tokens.new_key()
         await self.keeper.load(self._record)
         # No pod may start before its NetworkPolicy. But repairs must not wait for an object that has become troubled.
         if not stored:
-            await self._belongings.keep(self._fixtures(), is_thorough=True)
+            await self._owned.keep(self._fixtures(), is_thorough=True)
 
     def _first_record(self) -> Record:
         owner, status = self.keeper.owner, self._publisher.latest
@@ -183,14 +181,14 @@ class KubeBackend:
                     raise
 
     def _fixtures(self) -> dict[Any, Object | None]:
-        return fixtures(self.keeper.owner, self._record, self.key, self._settings.own_namespace)
+        return supporting_objects(self.keeper.owner, self._record, self.key, self._settings.own_namespace)
 
     async def _keep_fixtures(self) -> None:
         is_thorough = False
         while True:
             trouble = None
             try:
-                await self._belongings.keep(self._fixtures(), is_thorough=is_thorough)
+                await self._owned.keep(self._fixtures(), is_thorough=is_thorough)
             except BackendError as error:
                 trouble = error.cause
             if trouble != self._fixture_trouble:

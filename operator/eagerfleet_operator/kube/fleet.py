@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.backend import KubeBackend
-from eagerfleet_operator.kube.owner import UID, owner_uid
+from eagerfleet_operator.kube.objects.owner import UID, owner_uid
 from eagerfleet_operator.kube.pod_cache import version_of
-from eagerfleet_operator.kube.progress import Progress
 from eagerfleet_operator.kube.settings import Settings
+from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
-from eagerfleet_proto.concurrency import cancel
+from eagerfleet_runtime.tasks import cancel
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ RELIST_SECONDS = 30.0
 
 
 class Fleet:
-    def __init__(self, api: Api, settings: Settings, progress: Progress) -> None:
+    def __init__(self, api: Api, settings: Settings, progress: WatchHealth) -> None:
         self._api = api
         self._settings = settings
         self._progress = progress

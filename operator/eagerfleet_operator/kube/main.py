@@ -10,16 +10,16 @@ import kubernetes
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from eagerfleet._errors import Error
+from eagerfleet import Error
 from eagerfleet_operator.control.metrics import LEADER
 from eagerfleet_operator.kube.api import Api, load_configuration
 from eagerfleet_operator.kube.fleet import Fleet
 from eagerfleet_operator.kube.lease import Lease
-from eagerfleet_operator.kube.progress import Progress
 from eagerfleet_operator.kube.settings import Settings
+from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.kube.watching import watch
-from eagerfleet_proto.concurrency import race
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.tasks import race
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ async def operate(settings: Settings) -> int:
     except kubernetes.config.ConfigException as error:
         raise Error(f"cannot reach Kubernetes: {error}") from None
     # The Lease has connections of its own, so that its renewal never queues behind a thousand pods.
-    api, lease_api, progress = Api(configuration), Api(configuration), Progress()
+    api, lease_api, progress = Api(configuration), Api(configuration), WatchHealth()
     lease = Lease(lease_api, settings.own_namespace, settings.lease, f"{socket.gethostname()}_{secrets.token_hex(4)}")
     server = await _serve_http(progress, settings.port)
     stopped = asyncio.Event()
@@ -51,7 +51,7 @@ async def operate(settings: Settings) -> int:
 
 
 async def _serve_one_term(
-    api: Api, lease: Lease, settings: Settings, progress: Progress, stopped: asyncio.Event
+    api: Api, lease: Lease, settings: Settings, progress: WatchHealth, stopped: asyncio.Event
 ) -> None:
     await lease.acquire(progress.read)
     log.info("leading")
@@ -78,7 +78,7 @@ async def _serve_one_term(
         await fleet.close()
 
 
-async def _serve_http(progress: Progress, port: int) -> web.AppRunner:
+async def _serve_http(progress: WatchHealth, port: int) -> web.AppRunner:
     async def health(_: web.Request) -> web.Response:
         complaint = progress.complaint()
         return web.Response(text=complaint or "ok", status=500 if complaint else 200)

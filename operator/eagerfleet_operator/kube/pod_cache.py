@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from eagerfleet_operator.kube.pod_reading import DELETED, read_pod
-from eagerfleet_operator.planner.observed import Pod
-from eagerfleet_operator.planner.record import Cause
+from eagerfleet_operator.kube.objects.pod_reading import DELETED, read_pod
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import Cause
 
 Object = dict[str, Any]
 

@@ -1,24 +1,24 @@
 """Carries out actions on one Cluster's pods."""
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
-from eagerfleet_operator.kube.belongings import Belongings, NameTakenError
-from eagerfleet_operator.kube.fixtures import secret, secret_place
-from eagerfleet_operator.kube.owner import UID, Owner
-from eagerfleet_operator.kube.pod_building import build_pod, role_labels
+from eagerfleet_operator.kube.objects.owner import UID, Owner
+from eagerfleet_operator.kube.objects.pod_building import build_pod, role_labels
+from eagerfleet_operator.kube.objects.supporting_objects import secret, secret_place
+from eagerfleet_operator.kube.owned_objects import NameTakenError, OwnedObjects
 from eagerfleet_operator.kube.pod_cache import PodCache, version_of
-from eagerfleet_operator.planner.record import COORDINATOR, Member, Record
-from eagerfleet_proto import tokens
+from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_proto.control import tokens
 
 # A member that we delete has been replaced already.
 GRACE_SECONDS = 2
 
 
 class PodKeeper:
-    def __init__(self, api: Api, belongings: Belongings, owner: Owner) -> None:
+    def __init__(self, api: Api, owned: OwnedObjects, owner: Owner) -> None:
         self.owner = owner
         self.cache = PodCache()
         self._api = api
-        self._belongings = belongings
+        self._owned = owned
 
     def _path(self, name: str = "") -> str:
         return path_of("v1", "pods", self.owner.namespace, name)
@@ -44,13 +44,13 @@ class PodKeeper:
         try:
             held = None
             if member.job != COORDINATOR:
-                whole = self._belongings.whole(place, secret(token=tokens.mint(key, member.name)) | {"immutable": True})
-                held = await self._create_once(self._belongings.path(place, is_named=False), whole)
+                whole = self._owned.whole(place, secret(token=tokens.mint(key, member.name)) | {"immutable": True})
+                held = await self._create_once(self._owned.path(place, is_named=False), whole)
             try:
                 pod = await self._create_once(self._path(), build_pod(self.owner, record, member, index))
             except (ApiError, NameTakenError) as error:
                 if held and error.cause.reason != "ApiUnavailable":
-                    await self._api.delete(self._belongings.path(place), held["metadata"]["uid"])
+                    await self._api.delete(self._owned.path(place), held["metadata"]["uid"])
                 raise
         except NameTakenError as error:
             self.cache.bury(member.name, error.cause)
@@ -59,7 +59,7 @@ class PodKeeper:
         if held:
             heir = {"apiVersion": "v1", "kind": "Pod", "name": member.name, "uid": pod["metadata"]["uid"]}
             await self._api.put_field(
-                self._belongings.path(place), held["metadata"]["uid"], "/metadata/ownerReferences", [heir]
+                self._owned.path(place), held["metadata"]["uid"], "/metadata/ownerReferences", [heir]
             )
 
     async def _create_once(self, path: str, whole: Object) -> Object:

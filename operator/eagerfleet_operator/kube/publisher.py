@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Sequence
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
-from eagerfleet_operator.kube.owner import JOB, Owner
+from eagerfleet_operator.kube.objects.owner import JOB, Owner
 from eagerfleet_operator.planner.actions import Note
-from eagerfleet_operator.planner.record import Cause
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
 from eagerfleet_operator.spec.status import Condition, Status, timestamp
-from eagerfleet_proto.concurrency import race, woken
+from eagerfleet_operator.state.record import Cause
+from eagerfleet_runtime.tasks import race, woken
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import base64
 
 from eagerfleet_operator.kube.api import Api, ApiError
-from eagerfleet_operator.kube.belongings import Belongings
-from eagerfleet_operator.kube.fixtures import Place
-from eagerfleet_operator.planner.record import RECORD_KEY, Record, pack, record_name, unpack
+from eagerfleet_operator.kube.objects.supporting_objects import Place
+from eagerfleet_operator.kube.owned_objects import OwnedObjects
+from eagerfleet_operator.state.record import RECORD_KEY, Record, pack, record_name, unpack
 
 
 class ConflictError(Exception):
@@ -13,26 +13,26 @@ class ConflictError(Exception):
 
 
 class Store:
-    def __init__(self, api: Api, belongings: Belongings, cluster: str) -> None:
+    def __init__(self, api: Api, owned: OwnedObjects, cluster: str) -> None:
         self._api = api
-        self._belongings = belongings
+        self._owned = owned
         self._place = Place("v1", "ConfigMap", "configmaps", record_name(cluster))
         self._version: str | None = None
 
     async def load(self) -> Record | None:
-        found = await self._belongings.read(self._place)
+        found = await self._owned.read(self._place)
         self._version = found["metadata"]["resourceVersion"] if found else None
         return unpack(base64.b64decode(found.get("binaryData", {}).get(RECORD_KEY, ""))) if found else None
 
     async def save(self, record: Record) -> None:
-        belongings, place = self._belongings, self._place
-        whole = belongings.whole(place, {"binaryData": {RECORD_KEY: base64.b64encode(pack(record)).decode()}})
+        owned, place = self._owned, self._place
+        whole = owned.whole(place, {"binaryData": {RECORD_KEY: base64.b64encode(pack(record)).decode()}})
         try:
             if self._version:
                 whole["metadata"]["resourceVersion"] = self._version
-                stored = await self._api.replace(belongings.path(place), whole)
+                stored = await self._api.replace(owned.path(place), whole)
             else:
-                stored = await self._api.create(belongings.path(place, is_named=False), whole)
+                stored = await self._api.create(owned.path(place, is_named=False), whole)
         except ApiError as error:
             if error.status == 409:
                 raise ConflictError(str(error)) from None

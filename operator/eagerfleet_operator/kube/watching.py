@@ -5,8 +5,8 @@ from typing import Any, cast
 import kopf
 
 from eagerfleet_operator.kube.fleet import Fleet
-from eagerfleet_operator.kube.owner import UID
-from eagerfleet_operator.kube.progress import Progress
+from eagerfleet_operator.kube.objects.owner import UID
+from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.model import GROUP, PLURAL, VERSION
 
 WATCH_SECONDS = 300
@@ -29,7 +29,7 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-async def watch(fleet: Fleet, progress: Progress, namespaces: tuple[str, ...]) -> None:
+async def watch(fleet: Fleet, progress: WatchHealth, namespaces: tuple[str, ...]) -> None:
     """Returns on SIGTERM or SIGINT, which kopf takes over while it runs."""
     registry = kopf.OperatorRegistry()
 

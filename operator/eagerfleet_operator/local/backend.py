@@ -13,15 +13,15 @@ from typing import Any
 from eagerfleet_operator.control.backend import BackendError, agent_config, encode_config, ending_of, label_of
 from eagerfleet_operator.local.process import Process
 from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Note, Stop
-from eagerfleet_operator.planner.observed import Pod
-from eagerfleet_operator.planner.record import COORDINATOR, Member, Record
 from eagerfleet_operator.spec.model import Job, Spec
 from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_scale
-from eagerfleet_proto import tokens
-from eagerfleet_proto.concurrency import cancel
-from eagerfleet_proto.ports import Reservation
-from eagerfleet_proto.processes import Reaper
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_proto.control import tokens
+from eagerfleet_runtime.processes import Reaper
+from eagerfleet_runtime.reservation import Reservation
+from eagerfleet_runtime.tasks import cancel
 
 HOST = "127.0.0.1"
 EXIT_SECONDS = 3.0

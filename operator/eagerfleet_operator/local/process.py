@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import psutil
 
-from eagerfleet_proto import logs
-from eagerfleet_proto.processes import Reaper
+from eagerfleet_runtime import logs
+from eagerfleet_runtime.processes import Reaper
 
 MAX_LINE_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0

@@ -15,7 +15,7 @@ from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.validation import load_clusters
-from eagerfleet_proto.concurrency import race
+from eagerfleet_runtime.tasks import race
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ CLIENT_EXIT_SECONDS = 5.0
 # Becomes the user's command, having asked the kernel to kill it when `run` dies.
 LAUNCHER = """
 import os, signal, sys
-from eagerfleet_proto.processes import signal_when_orphaned
+from eagerfleet_runtime.processes import signal_when_orphaned
 signal_when_orphaned(signal.SIGKILL)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 try:

@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from eagerfleet._endpoint import Endpoint
+from eagerfleet.lowlevel.cluster import Endpoint
 from eagerfleet_operator.control.loop import Loop
 from eagerfleet_operator.local.backend import LocalBackend
-from eagerfleet_operator.planner.record import Record
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.status import Phase, Status
-from eagerfleet_proto import tokens
-from eagerfleet_proto.concurrency import cancel
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_operator.state.record import Record
+from eagerfleet_proto.control import tokens
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.tasks import cancel
 
 ENDED: tuple[Phase, ...] = ("Succeeded", "Failed")
 

@@ -10,8 +10,8 @@ Invariants:
 from eagerfleet_operator.planner import budgets, ending, engines, losses, pods, restarts, seating, sizing, standbys
 from eagerfleet_operator.planner.actions import Plan
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.observed import Observed
 from eagerfleet_operator.spec.model import Spec
+from eagerfleet_operator.state.observed import Observed
 
 
 def plan(now: float, spec: Spec, observed: Observed) -> Plan:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from eagerfleet_operator.planner.record import Member, Record
+from eagerfleet_operator.state.record import Member, Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Cause, Failure, Member
-from eagerfleet_proto import backoff
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.state.record import Cause, Failure, Member
+from eagerfleet_proto.control import restart_budget
+from eagerfleet_proto.control.membership import Task
 
 EXPLANATION_SECONDS = 10.0
 
 
 def charge(draft: Draft, task: Task, cause: Cause, *, is_final: bool = False) -> None:
-    failed_at = backoff.recent((*draft.slots[task].failed_at, draft.now), draft.now)
+    failed_at = restart_budget.recent((*draft.slots[task].failed_at, draft.now), draft.now)
     verdict = None
     if is_final:
         verdict = Cause("FinalExitCode", f"{task}: {cause.message}, which is final")
@@ -33,7 +33,9 @@ def count_setback(draft: Draft, member: Member, cause: Cause) -> None:
     if not cause.is_own and (member.agent_address or cause.reason in ("NodeLost", "Deleted", "Evicted")):
         return
     times, _ = draft.record.setbacks.get(member.job, ((), cause))
-    draft.amend(setbacks=draft.record.setbacks | {member.job: (backoff.recent((*times, draft.now), draft.now), cause)})
+    draft.amend(
+        setbacks=draft.record.setbacks | {member.job: (restart_budget.recent((*times, draft.now), draft.now), cause)}
+    )
     slot = draft.slots.get(Task(member.job, member.aim)) if member.aim is not None else None
     if cause.is_own and slot and not slot.member:
         draft.failures.append(Failure(draft.now, str(slot.task), member.name, cause))

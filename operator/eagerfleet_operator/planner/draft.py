@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from eagerfleet_operator.planner.actions import Note
-from eagerfleet_operator.planner.observed import Observed
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Failure, Member, Record, Slot
-from eagerfleet_operator.planner.view import membership_of, template_of
 from eagerfleet_operator.spec.model import Spec, seconds
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.state.observed import Observed
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Failure, Member, Record, Slot
+from eagerfleet_operator.state.view import membership_of, template_of
+from eagerfleet_proto.control.membership import Task
 
 MAX_FAILURES_KEPT = 20
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from eagerfleet_operator.planner import losses, restarts, standbys
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Outcome, Slot
 from eagerfleet_operator.spec.model import seconds
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Outcome, Slot
 
 # How long a verdict waits for news that the failure was another task's doing.
 APPEAL_SECONDS = 2.0

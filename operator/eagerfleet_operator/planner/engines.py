@@ -5,8 +5,8 @@ from dataclasses import replace
 from eagerfleet_operator.planner import budgets, restarts
 from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Cause, Slot
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.state.record import Cause, Slot
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, AgentReport, Exit
 
 

@@ -2,7 +2,7 @@
 
 from eagerfleet_operator.planner import budgets, restarts
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import COORDINATOR, Cause, Member, Slot
+from eagerfleet_operator.state.record import COORDINATOR, Cause, Member, Slot
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, CONTACT_QUIET, CONTACT_SILENT
 
 BRAKE_TIMEOUTS = 3

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Stop
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.ending import WIND_DOWN_SECONDS
-from eagerfleet_operator.planner.record import COORDINATOR, Member
 from eagerfleet_operator.spec.model import seconds
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.state.record import COORDINATOR, Member
+from eagerfleet_proto.control.membership import Task
 
 
 def actions_for(draft: Draft) -> Iterator[Action]:

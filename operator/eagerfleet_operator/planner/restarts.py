@@ -2,8 +2,8 @@
 
 from eagerfleet_operator.planner import budgets
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Slot
-from eagerfleet_proto import backoff
+from eagerfleet_operator.state.record import Slot
+from eagerfleet_proto.control import restart_budget
 
 CHIEFS = ("chief", "master")
 
@@ -78,7 +78,7 @@ def release_held(draft: Draft) -> None:
     awaited = [slot for slot in active if draft.spec.is_listed(slot.job)]
     if not all(_is_poised(draft, slot) for slot in awaited):
         return
-    if not draft.has_come(max(backoff.not_before(slot.failed_at) for slot in held)):
+    if not draft.has_come(max(restart_budget.not_before(slot.failed_at) for slot in held)):
         return
     for slot in held:
         if _is_poised(draft, slot):

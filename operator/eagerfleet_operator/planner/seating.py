@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from eagerfleet_operator.planner import engines, losses
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Cause, Member, Slot
-from eagerfleet_proto import backoff
+from eagerfleet_operator.state.record import Cause, Member, Slot
+from eagerfleet_proto.control import restart_budget
 
 ROLLED = Cause("Rolled", "its job's template changed")
 
@@ -16,7 +16,7 @@ def fill_vacancies(draft: Draft) -> None:
     # Each takes the standby that was made for it, before any takes another.
     for is_choosy in (True, False):
         for slot in vacant:
-            if draft.slots[slot.task].member or not draft.has_come(backoff.not_before(slot.failed_at)):
+            if draft.slots[slot.task].member or not draft.has_come(restart_budget.not_before(slot.failed_at)):
                 continue
             fitting = [each for each in warm.get(slot.job, ()) if _fits(each, slot, is_choosy)]
             if fitting:

@@ -2,9 +2,9 @@
 
 from eagerfleet_operator.planner import restarts
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import Slot
 from eagerfleet_operator.planner.seating import have_copies_settled
-from eagerfleet_proto.membership import Task
+from eagerfleet_operator.state.record import Slot
+from eagerfleet_proto.control.membership import Task
 
 
 def resize(draft: Draft) -> None:

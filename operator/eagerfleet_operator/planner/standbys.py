@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.planner.record import COORDINATOR, Member, Slot
 from eagerfleet_operator.planner.seating import ROLLED, reason_to_go
-from eagerfleet_proto import backoff
+from eagerfleet_operator.state.record import COORDINATOR, Member, Slot
+from eagerfleet_proto.control import restart_budget
 
 
 def keep_coordinator(draft: Draft) -> None:
@@ -61,7 +61,7 @@ def _restock_pinned(draft: Draft, job: str, standbys: list[Member], vacant: list
     _retire(draft, [member for member in standbys if not wanted.pop((member.aim, member.attempt), None)])
     if wanted and _may_enlist(draft, job):
         for slot in wanted.values():
-            if draft.has_come(backoff.not_before(slot.failed_at)):
+            if draft.has_come(restart_budget.not_before(slot.failed_at)):
                 draft.enlist(job, slot)
 
 
@@ -70,10 +70,10 @@ def _may_enlist(draft: Draft, job: str) -> bool:
         return True
     times, _ = draft.record.setbacks[job]
     is_edited = draft.spec != draft.observed.record.spec
-    if is_edited or not backoff.recent(times, draft.now):
+    if is_edited or not restart_budget.recent(times, draft.now):
         draft.amend(setbacks={name: each for name, each in draft.record.setbacks.items() if name != job})
         return True
-    return draft.has_come(backoff.not_before(times))
+    return draft.has_come(restart_budget.not_before(times))
 
 
 def _retire(draft: Draft, members: list[Member]) -> None:

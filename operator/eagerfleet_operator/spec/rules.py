@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from eagerfleet_operator.spec.model import MAX_NAME_LENGTH, MAX_TASKS, Job, Spec, seconds
-from eagerfleet_proto.ports import MAX_STABLE_SLOTS
+from eagerfleet_proto.control.ports import MAX_STABLE_SLOTS
 
 T = TypeVar("T")
 

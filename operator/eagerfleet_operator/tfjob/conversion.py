@@ -12,7 +12,7 @@ from eagerfleet_operator.spec.validation import METADATA_FIELDS, check_cluster
 from eagerfleet_operator.tfjob.fields import Fields, Findings
 from eagerfleet_operator.tfjob.policies import Jobs, convert_policies, size
 from eagerfleet_operator.tfjob.replicas import KNOWN_TYPES, convert_replicas
-from eagerfleet_proto.ports import MAX_STABLE_SLOTS
+from eagerfleet_proto.control.ports import MAX_STABLE_SLOTS
 
 _CURRENT = "kubeflow.org/v1"
 _VERSIONS = [_CURRENT, *(f"{_CURRENT}{suffix}" for suffix in ("beta2", "beta1", "alpha2", "alpha1"))]

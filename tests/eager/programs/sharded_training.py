@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from eagerfleet_proto.ports import Reservation
+from eagerfleet_runtime.reservation import Reservation
 from tests.conformance.ps_training import worker
 
 ROWS = 101

@@ -1,6 +1,6 @@
 import numpy as np
 
-from eagerfleet_proto.tensors import Shape
+from eagerfleet_proto.tensorflow.tensors import Shape
 from tests.kernels.drawing import FLOATS, call, case, i32, i64, text
 
 case("Identity _EagerConst Snapshot StopGradient PreventGradient DeepCopy Rank ZerosLike OnesLike")(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eagerfleet_worker.kernels import Environment, KernelTable
+from eagerfleet_worker.numpy_engine.kernels import Environment, KernelTable
 from tests.kernels.drawing import FLOATS, call, case, i32
 
 F32 = np.dtype("float32")

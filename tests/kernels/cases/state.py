@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from eagerfleet_proto.signatures import signature_of
-from eagerfleet_proto.tensors import Shape
-from eagerfleet_worker.kernels import ANONYMOUS, KernelTable
+from eagerfleet_proto.tensorflow.signatures import signature_of
+from eagerfleet_proto.tensorflow.tensors import Shape
+from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS, KernelTable
 from tests.kernels.cases.arrays import points, strided
 from tests.kernels.drawing import FLOATS, WIDE_FLOATS, Var, call, case, i32, i64, made
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from eagerfleet_proto import tensors
+from eagerfleet_proto.tensorflow import tensors
 from tests.kernels.drawing import call, case, i32, text
 
 STRINGS = {"types": ("string",)}

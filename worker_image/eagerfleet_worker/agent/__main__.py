@@ -8,15 +8,16 @@ import os
 import sys
 from pathlib import Path
 
-from eagerfleet_proto import logs, tokens
-from eagerfleet_proto.concurrency import race
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
+from eagerfleet_runtime import logs
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.leaving import handle_signals, time_to_leave
+from eagerfleet_worker.agent.runners.base import Runner
+from eagerfleet_worker.agent.runners.supervisor import NeverStartedError, Supervisor, make_engine
 from eagerfleet_worker.agent.state import State
-from eagerfleet_worker.engines.base import Engine
-from eagerfleet_worker.engines.supervisor import NeverStartedError, Supervisor, make_engine
-from eagerfleet_worker.lifeline import owner_gone
+from eagerfleet_worker.common.lifeline import owner_gone
 
 log = logging.getLogger("eagerfleet_worker.agent")
 
@@ -27,7 +28,7 @@ def read_config() -> AgentConfig:
     return AgentConfig(**{name: given[name] for name in given.keys() & AgentConfig.DESCRIPTOR.fields_by_name.keys()})
 
 
-async def serve(state: State, engine: Engine) -> None:
+async def serve(state: State, engine: Runner) -> None:
     # The engine is started first, and loads its libraries while we load gRPC.
     await state.until(lambda: state.report.engine_pid or state.report.exits or engine.config.engine == "command")
     from eagerfleet_worker.agent.forwarder import forward
@@ -43,7 +44,7 @@ async def serve(state: State, engine: Engine) -> None:
     )
 
 
-async def serve_metrics_once_warm(state: State, engine: Engine) -> None:
+async def serve_metrics_once_warm(state: State, engine: Runner) -> None:
     await state.until(lambda: state.report.is_warm and state.is_connected)
     await asyncio.sleep(1)  # out of the way of a slot that waits for us
     from eagerfleet_worker.agent.metrics import serve_metrics

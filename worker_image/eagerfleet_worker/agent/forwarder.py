@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.concurrency import cancel, race, woken
-from eagerfleet_proto.membership import Task
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Slot
+from eagerfleet_runtime.tasks import cancel, race, woken
 from eagerfleet_worker.agent.relay import Relay
 from eagerfleet_worker.agent.state import State
 

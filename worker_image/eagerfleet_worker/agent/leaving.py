@@ -6,9 +6,9 @@ import logging
 import os
 import signal
 
-from eagerfleet_proto.concurrency import race
+from eagerfleet_runtime.tasks import race
+from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.state import State
-from eagerfleet_worker.engines.base import Engine
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ SUCCESSOR_SECONDS = 25.0
 COORDINATOR_SECONDS = 6.0
 
 
-def handle_signals(state: State, engine: Engine) -> None:
+def handle_signals(state: State, engine: Runner) -> None:
     def pass_on(number: signal.Signals) -> None:
         if engine.group:
             with contextlib.suppress(ProcessLookupError):
@@ -35,7 +35,7 @@ def handle_signals(state: State, engine: Engine) -> None:
         loop.add_signal_handler(number, pass_on, number)
 
 
-async def time_to_leave(state: State, engine: Engine) -> None:
+async def time_to_leave(state: State, engine: Runner) -> None:
     """Once told to stop, a server serves on until its successor has taken over, and a program until it exits."""
     await state.until(lambda: state.report.is_leaving)
     if engine.group:

@@ -5,13 +5,13 @@ import contextlib
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
+from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.state import State
-from eagerfleet_worker.engines.base import Engine
 
 REQUEST_SECONDS = 5.0
 
 
-async def serve_metrics(state: State, engine: Engine, port: int) -> None:
+async def serve_metrics(state: State, engine: Runner, port: int) -> None:
     registry, report = CollectorRegistry(), state.report
     ProcessCollector("eagerfleet_agent", registry=registry)
     for name, text, value in (

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import grpc
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.concurrency import race
+from eagerfleet_runtime.tasks import race
+from eagerfleet_worker.agent.keeper import Keeper
 from eagerfleet_worker.agent.peers import Peers
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.agent.uplink import Uplink
-from eagerfleet_worker.coordination.keeper import Keeper
-from eagerfleet_worker.health import health_handler
+from eagerfleet_worker.common.health import health_handler
 
 log = logging.getLogger(__name__)
 

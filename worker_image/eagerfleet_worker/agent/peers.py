@@ -5,9 +5,9 @@ import asyncio
 import grpc
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.concurrency import cancel, woken
-from eagerfleet_proto.membership import Membership, Task
-from eagerfleet_proto.probe import answers
+from eagerfleet_proto.control.membership import Membership, Task
+from eagerfleet_runtime.probe import answers
+from eagerfleet_runtime.tasks import cancel, woken
 from eagerfleet_worker.agent.state import State
 
 PEERS = 3

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from eagerfleet_proto.concurrency import woken
-from eagerfleet_proto.membership import Membership, Task
+from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import AgentReport, Notice, Slot
+from eagerfleet_runtime.tasks import woken
 
 T = TypeVar("T")
 

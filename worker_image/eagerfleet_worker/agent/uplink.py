@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.concurrency import race, tick, woken
-from eagerfleet_proto.membership import MissedUpdateError
+from eagerfleet_proto.control.membership import MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import AgentReport
+from eagerfleet_runtime.tasks import race, tick, woken
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)

@@ -5,13 +5,14 @@ import os
 import signal
 from functools import partial
 
-from eagerfleet_proto import logs, ports
-from eagerfleet_proto.concurrency import race
-from eagerfleet_proto.processes import raise_file_limit
+from eagerfleet_proto.control import ports
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime import logs
+from eagerfleet_runtime.processes import raise_file_limit
+from eagerfleet_runtime.tasks import race
+from eagerfleet_worker.common.lifeline import owner_gone
 from eagerfleet_worker.coordinator.server import serving
 from eagerfleet_worker.coordinator.service import Coordinator
-from eagerfleet_worker.lifeline import owner_gone
 
 UNWIND_SECONDS = 1.0
 CONTACTS = {

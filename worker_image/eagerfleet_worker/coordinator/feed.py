@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from eagerfleet_proto.concurrency import woken
-from eagerfleet_proto.membership import Membership
+from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs.control_pb2 import Notice
+from eagerfleet_runtime.tasks import woken
 
 
 class Feed:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from eagerfleet_proto import tokens
-from eagerfleet_proto.probe import contact_after
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.contact import contact_after
 from eagerfleet_proto.stubs import control_pb2 as pb
 
 

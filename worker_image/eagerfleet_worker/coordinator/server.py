@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 import grpc
 
 from eagerfleet_proto import rpc
-from eagerfleet_worker.coordination.service import Coordination
+from eagerfleet_worker.common.health import health_handler
+from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.service import Coordinator
-from eagerfleet_worker.health import health_handler
 
 # After a change of coordinator, every agent calls in the same moment.
 BACKLOG_OPTIONS = [("grpc.server.max_pending_requests", 16384), ("grpc.server.max_pending_requests_hard_limit", 32768)]

@@ -8,10 +8,11 @@ from typing import Any
 
 import grpc
 
-from eagerfleet_proto import rpc, tokens
-from eagerfleet_proto.concurrency import race, tick, woken
-from eagerfleet_proto.membership import Membership
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime.tasks import race, tick, woken
 from eagerfleet_worker.coordinator.feed import Feed
 from eagerfleet_worker.coordinator.presence import Presence
 

@@ -1,0 +1,1 @@
+"""Finds a Cluster, follows its membership, and talks to its operator."""

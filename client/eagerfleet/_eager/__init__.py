@@ -1,0 +1,1 @@
+"""Remote eager execution: contexts, tensors, ops, gradients, functions, variables and checkpoints."""

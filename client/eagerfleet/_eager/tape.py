@@ -1,0 +1,88 @@
+"""Reverse-mode differentiation of the ops that ran while a tape was open."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from eagerfleet._eager.function import map_leaves
+from eagerfleet._eager.gradients import CONSTANT, GRADIENTS, Step
+from eagerfleet._eager.op import Op
+from eagerfleet._eager.tensor import Operand, Tensor
+from eagerfleet._errors import Error, OpError
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.tensorflow.tensors import DType
+
+if TYPE_CHECKING:
+    from eagerfleet._eager.dispatch import Dispatcher
+
+READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+
+
+def _is_differentiable(dtype: DType) -> bool:
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
+
+
+class GradientTape:
+    """Records what this thread computes from variables and from watched tensors, and keeps those values alive."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._steps: list[tuple[Op, Sequence[Any], Sequence[Tensor]]] = []
+        self._watched: set[Operand] = set()
+
+    def __enter__(self) -> Self:
+        if self in self._dispatcher.scope.tapes:
+            raise Error("this tape is recording already")
+        self._dispatcher.scope.tapes += (self,)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._dispatcher.scope.tapes = self._other_tapes()
+
+    def watch(self, *tensors: Tensor) -> None:
+        self._watched.update(tensors)
+
+    def record(self, op: Op, inputs: Sequence[Operand], outputs: Sequence[Tensor]) -> None:
+        if op.name in CONSTANT or (op.name not in READS and self._watched.isdisjoint(inputs)):
+            return
+        if differentiable := [output for output in outputs if _is_differentiable(output.dtype)]:
+            self._watched.update(differentiable)
+            self._steps.append((op, inputs, outputs))
+
+    def gradient(self, target: Tensor, sources: Any) -> Any:
+        """The gradient of the sum of `target` by each source, nested like `sources`. None where it has no part."""
+        wanted: set[Operand] = set()
+        map_leaves(lambda source: wanted.add(self._key(source)), sources)
+        # Only what lies between a source and the target is differentiated.
+        steps = []
+        for step in self._steps:
+            if not wanted.isdisjoint(step[1]):
+                wanted.update(step[2])
+                steps.append(step)
+        scope = self._dispatcher.scope
+        with scope.changed(tapes=self._other_tapes()):
+            target = target.read()
+            totals: dict[Operand, Tensor] = {target: self._dispatcher.apply("OnesLike", target)}
+            for op, inputs, outputs in reversed(steps):
+                if any(output in totals for output in outputs):
+                    with scope.changed(device=outputs[0].place):
+                        self._step_back(Step(op, inputs, outputs, [totals.get(out) for out in outputs]), wanted, totals)
+        return map_leaves(lambda source: totals.get(self._key(source)), sources)
+
+    def _step_back(self, step: Step, wanted: set[Operand], totals: dict[Operand, Tensor]) -> None:
+        rules = GRADIENTS.get(step.op.name)
+        if rules is None or any(output.dtype.kind == "c" for output in step.outputs):
+            raise OpError(Code.UNIMPLEMENTED, f"the tape has no gradient for {step.op.name} of {step.y.dtype}")
+        for index, source in enumerate(step.inputs):
+            if source in wanted and (part := rules(step, index)) is not None:
+                totals[source] = totals[source] + part if source in totals else part
+
+    def _key(self, source: Any) -> Operand:
+        if not isinstance(source, Operand):
+            raise OpError(Code.INVALID_ARGUMENT, f"a source is a tensor or a variable, not {source!r}")
+        key: Operand = getattr(source, "handle", source)
+        return key
+
+    def _other_tapes(self) -> tuple[GradientTape, ...]:
+        return tuple(tape for tape in self._dispatcher.scope.tapes if tape is not self)

@@ -1,0 +1,258 @@
+"""Tensors, the operators on them, and what may stand for one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eagerfleet._errors import OpError, reported
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.tensorflow import tensors
+from eagerfleet_proto.tensorflow.names import DeviceName
+from eagerfleet_proto.tensorflow.tensors import STRING, Array, DType
+
+if TYPE_CHECKING:
+    from eagerfleet._eager.dispatch import Dispatcher
+
+LOCAL = DeviceName()
+DLPACK_CPU = (1, 0)
+
+
+def as_dtype(kind: Any) -> DType:
+    try:
+        dtype = tensors.dtype_named(kind) if isinstance(kind, str) else np.dtype(kind)
+    except TypeError:
+        raise OpError(Code.INVALID_ARGUMENT, f"{kind!r} is not the type of a tensor") from None
+    with reported():
+        return tensors.decode_dtype(tensors.encode_dtype(dtype))
+
+
+def as_array(value: Any, dtype: DType | None = None) -> Array:
+    """A copy that nobody can write to. Python's numbers become 32 bits wide, as in TensorFlow."""
+    try:
+        array = np.array(value, order="C")
+    except ValueError as error:
+        raise OpError(Code.INVALID_ARGUMENT, f"the value is not a tensor: {error}") from None
+    if array.dtype.kind in "OSU":
+        # NumPy's own strings drop the zero bytes at their end.
+        with reported():
+            array = tensors.strings(map(tensors.as_bytes, np.array(value, object).flat), array.shape)
+    if dtype is None:
+        dtype = as_dtype(array.dtype) if hasattr(value, "dtype") else _narrowed(array)
+    elif array.size and not _converts(array, dtype):
+        names = f"{tensors.dtype_name(array.dtype)} as {tensors.dtype_name(dtype)}"
+        raise OpError(Code.INVALID_ARGUMENT, f"cannot take this value of type {names} without changing it")
+    array = array.astype(dtype, copy=False)
+    array.flags.writeable = False
+    return array
+
+
+def _narrowed(array: Array) -> DType:
+    narrow = np.dtype(np.float32 if array.dtype.kind == "f" else np.int32)
+    is_python_list_of_numbers = array.dtype in (np.float64, np.int64)
+    return narrow if is_python_list_of_numbers and _converts(array, narrow) else as_dtype(array.dtype)
+
+
+def _converts(array: Array, dtype: DType) -> bool:
+    if array.dtype == dtype or STRING in (array.dtype, dtype) or dtype.kind == "b":
+        return array.dtype == dtype
+    if dtype.kind in "iu":
+        return array.dtype.kind in "biu" and bool((array.astype(dtype) == array).all())
+    return not dtype.hasobject and (dtype.kind == "c" or array.dtype.kind != "c")
+
+
+class Content(ABC):
+    """What a tensor stands for, unless that is an array in this process."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def fetch(self) -> Array: ...
+
+
+def _unary(op: str) -> Callable[[Operand], Tensor]:
+    return lambda x: x.dispatcher.apply(op, x)
+
+
+def _binary(op: str) -> Callable[[Operand, Any], Tensor]:
+    return lambda x, y: x.dispatcher.apply(op, x, y)
+
+
+def _reflected(op: str) -> Callable[[Operand, Any], Tensor]:
+    return lambda y, x: y.dispatcher.apply(op, x, y)
+
+
+class Operand(ABC):
+    """The operators that tensors and variables share. `==` compares identities, so both can be keys."""
+
+    dispatcher: Dispatcher
+    dtype: DType
+    # Makes `array + tensor` our op, where NumPy would fetch the tensor.
+    __array_ufunc__ = None
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def read(self) -> Tensor:
+        """The present value, as a tensor."""
+
+    @abstractmethod
+    def numpy(self) -> Array:
+        """The present value, as an array that is the caller's own."""
+
+    __add__, __radd__ = _binary("AddV2"), _reflected("AddV2")
+    __sub__, __rsub__ = _binary("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _binary("Mul"), _reflected("Mul")
+    __floordiv__, __rfloordiv__ = _binary("FloorDiv"), _reflected("FloorDiv")
+    __mod__, __rmod__ = _binary("FloorMod"), _reflected("FloorMod")
+    __pow__, __rpow__ = _binary("Pow"), _reflected("Pow")
+    __and__, __rand__ = _binary("LogicalAnd"), _reflected("LogicalAnd")
+    __or__, __ror__ = _binary("LogicalOr"), _reflected("LogicalOr")
+    __lt__, __le__ = _binary("Less"), _binary("LessEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterEqual")
+    __neg__, __abs__, __invert__ = _unary("Neg"), _unary("Abs"), _unary("LogicalNot")
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return self.dispatcher.apply("RealDiv", _inexact(self), _inexact(other))
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return self.dispatcher.apply("RealDiv", _inexact(other), _inexact(self))
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return self.dispatcher.apply("BatchMatMulV2", self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return self.dispatcher.apply("BatchMatMulV2", other, self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Takes integers, slices, `None` and `...`, as NumPy does."""
+        bounds, masks = _strided_slice(key if isinstance(key, tuple) else (key,))
+        return self.dispatcher.apply("StridedSlice", self, *bounds, **masks)
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a tensor becomes an array by a copy; numpy.from_dlpack makes none of a local one")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def astype(self, dtype: Any) -> Tensor:
+        return self.dispatcher.apply("Cast", self, DstT=dtype)
+
+    def reshape(self, shape: Any) -> Tensor:
+        return self.dispatcher.apply("Reshape", self, shape)
+
+    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("Sum", axis, keepdims)
+
+    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("Mean", axis, keepdims)
+
+    @property
+    def T(self) -> Tensor:
+        """With the axes reversed."""
+        value = self.read()
+        return self.dispatcher.apply("Transpose", value, value.axes()[::-1])
+
+    def _reduce(self, op: str, axis: Any, keepdims: bool) -> Tensor:
+        value = self.read()
+        return self.dispatcher.apply(op, value, value.axes() if axis is None else axis, keep_dims=keepdims)
+
+
+class Tensor(Operand):
+    """A value that never changes. It stays on its task until the last reference to it is dropped."""
+
+    def __init__(self, dispatcher: Dispatcher, dtype: DType, place: DeviceName, content: Array | Content) -> None:
+        self.dispatcher = dispatcher
+        self.dtype = dtype
+        self.place = place
+        self.content = content
+
+    def __repr__(self) -> str:
+        shape = f" {list(self.shape)}" if self.has_shape else ""
+        return f"<Tensor {tensors.dtype_name(self.dtype)}{shape} on {self.device or 'the client'}>"
+
+    @property
+    def device(self) -> str:
+        """The full name of the device that holds the value. Empty if this process does."""
+        return str(self.place)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.content.shape
+
+    @property
+    def has_shape(self) -> bool:
+        """Whether `shape` is known, without a wait."""
+        return isinstance(self.content, np.ndarray) or getattr(self.content, "has_shape", True)
+
+    def axes(self) -> Any:
+        if self.has_shape:
+            return np.arange(len(self.shape), dtype=np.int32)
+        return self.dispatcher.apply("Range", 0, self.dispatcher.apply("Rank", self), 1)
+
+    def read(self) -> Tensor:
+        return self
+
+    def numpy(self) -> Array:
+        value = self.content if isinstance(self.content, np.ndarray) else self.content.fetch()
+        self.dispatcher.lanes.raise_unread_error()
+        return np.array(value)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return (self.content if isinstance(self.content, np.ndarray) else self.numpy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+
+def _inexact(value: Any) -> Any:
+    """Integers are divided as floats, as in TensorFlow."""
+    if isinstance(value, Operand) and value.dtype.kind in "iu":
+        return value.astype(np.float32 if value.dtype.itemsize < 4 else np.float64)
+    return value
+
+
+def _strided_slice(key: tuple[Any, ...]) -> tuple[Array, dict[str, int]]:
+    """The begin, end and stride for each part of an index, and the masks that say which to heed."""
+    masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
+    bounds = []
+    for position, part in enumerate(key):
+        bit = 1 << position
+        if isinstance(part, slice):
+            masks["begin_mask"] |= bit * (part.start is None)
+            masks["end_mask"] |= bit * (part.stop is None)
+            bounds.append((part.start or 0, part.stop or 0, 1 if part.step is None else part.step))
+        elif part is None or part is Ellipsis:
+            masks["new_axis_mask" if part is None else "ellipsis_mask"] |= bit
+            bounds.append((0, 0, 1))
+        elif isinstance(part, int | np.integer) and not isinstance(part, bool):
+            masks["shrink_axis_mask"] |= bit
+            bounds.append((part, part + 1, 1))
+        else:
+            raise OpError(Code.INVALID_ARGUMENT, f"an index is made of integers, slices, None and ..., not {part!r}")
+    return as_array(bounds, np.dtype(np.int64)).reshape(-1, 3).T, masks

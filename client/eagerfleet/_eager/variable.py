@@ -1,0 +1,93 @@
+"""Variables: what all have in common, and the kind that one task holds."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from eagerfleet._eager.op import bind
+from eagerfleet._eager.tensor import Operand, Tensor
+from eagerfleet._errors import OpError
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.tensorflow.tensors import Array, dtype_name
+
+if TYPE_CHECKING:
+    pass
+
+# TensorFlow's name for a variable that is shared with nobody, and goes with its last handle.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+
+class Variable(Operand):
+    """A tensor that can be changed. Its type and shape are fixed. `Context.variable` makes one."""
+
+    def __init__(self, initial: Tensor, name: str | None, device: str) -> None:
+        self.dispatcher = initial.dispatcher
+        self.dtype = initial.dtype
+        self.name = name
+        self.device = device
+        self._shape = initial.shape
+
+    def __repr__(self) -> str:
+        return (
+            f"<Variable {self.name or 'without a name'}, {dtype_name(self.dtype)} {list(self.shape)} on {self.device}>"
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def read(self) -> Tensor:
+        return self._read(inline=False)
+
+    def numpy(self) -> Array:
+        return self._read(inline=True).numpy()
+
+    def assign(self, value: Any) -> None:
+        self._update("AssignVariableOp", self._fitting(value))
+
+    def assign_add(self, delta: Any) -> None:
+        self._update("AssignAddVariableOp", self._fitting(delta))
+
+    def assign_sub(self, delta: Any) -> None:
+        self._update("AssignSubVariableOp", self._fitting(delta))
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Frees the variable, for every context that shares it."""
+
+    @abstractmethod
+    def _read(self, *, inline: bool) -> Tensor: ...
+
+    @abstractmethod
+    def _update(self, op: str, value: Tensor) -> None: ...
+
+    def _fitting(self, value: Any) -> Tensor:
+        tensor = self.dispatcher.tensor(value, self.dtype)
+        if tensor.has_shape and tensor.shape != self.shape:
+            raise OpError(Code.INVALID_ARGUMENT, f"{self!r} cannot take a value of shape {list(tensor.shape)}")
+        return tensor
+
+
+class TaskVariable(Variable):
+    """TensorFlow's own resource variable. It is lost with its task."""
+
+    def __init__(self, initial: Tensor, name: str | None) -> None:
+        apply = initial.dispatcher.apply
+        self.handle = apply("VarHandleOp", dtype=initial.dtype, shape=initial.shape, shared_name=name or ANONYMOUS)
+        super().__init__(initial, name, self.handle.device)
+        if name is None or not apply("VarIsInitializedOp", self.handle):
+            self.assign(initial)
+        elif (found := self._read(inline=False).shape) != self.shape:
+            raise OpError(Code.INVALID_ARGUMENT, f"{self!r} exists already, with the shape {list(found)}")
+
+    def delete(self) -> None:
+        self.dispatcher.call("DestroyResourceOp", self.handle)
+
+    def _read(self, *, inline: bool) -> Tensor:
+        op, inputs = bind(self.dispatcher, "ReadVariableOp", [self.handle], {"dtype": self.dtype})
+        return self.dispatcher.dispatch(op, inputs, inline=inline)[0]
+
+    def _update(self, op: str, value: Tensor) -> None:
+        checks = {"validate_shape": True} if op == "AssignVariableOp" else {}
+        self.dispatcher.call(op, self.handle, value, **checks)

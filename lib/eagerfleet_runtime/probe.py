@@ -1,0 +1,40 @@
+"""Asks whether an agent or a coordinator is there."""
+
+import asyncio
+import enum
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from eagerfleet_proto import rpc
+
+CHECK = rpc.Method("/grpc.health.v1.Health/Check", HealthCheckRequest, HealthCheckResponse)
+
+
+class Reach(enum.Enum):
+    ANSWERS = enum.auto()
+    SILENT = enum.auto()
+    # The host is there and nothing listens: the process is dead.
+    REFUSES = enum.auto()
+
+
+async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:
+    try:
+        await CHECK.on(channel)(HealthCheckRequest(), timeout=timeout)
+    except grpc.aio.AioRpcError:
+        return False
+    return True
+
+
+async def probe(address: str, timeout: float) -> Reach:
+    # gRPC does not tell a refusal from other failures, so connect by hand first.
+    try:
+        async with asyncio.timeout(timeout):
+            _, writer = await asyncio.open_connection(*rpc.split_address(address))
+    except ConnectionRefusedError:
+        return Reach.REFUSES
+    except OSError:
+        return Reach.SILENT
+    writer.close()
+    async with grpc.aio.insecure_channel(address, rpc.CHANNEL_OPTIONS) as channel:
+        return Reach.ANSWERS if await answers(channel, timeout) else Reach.SILENT

@@ -1,0 +1,1 @@
+"""Builds and reads Kubernetes objects. Pure."""

@@ -1,0 +1,228 @@
+"""Builds a member's pod from the user's template. Pure."""
+
+import copy
+from typing import Any
+
+from eagerfleet_operator.control.backend import agent_config, encode_config
+from eagerfleet_operator.kube.objects.owner import INDEX, JOB, ROLE, Owner, job_label
+from eagerfleet_operator.spec.model import GROUP, Gang, Job
+from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_operator.state.view import membership_of
+from eagerfleet_proto.control import ports
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.tensorflow.serverdef import tf_config
+from eagerfleet_runtime import logs
+
+Object = dict[str, Any]
+
+MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
+ENTRYPOINT = f"{GROUP}/entrypoint"
+AGENT_CONTAINER = "eagerfleet-agent"
+USER = 65532
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+# Where our image keeps the self-contained agent, and where it is copied to in another. See worker_image/bundle.py.
+BUNDLE, INJECTED = "/opt/eagerfleet-bundle", "/.eagerfleet"
+INJECTED_PYTHON = [f"{INJECTED}/lib/ld.so", "--library-path", f"{INJECTED}/lib", f"{INJECTED}/python", "-X", "utf8"]
+SCRATCH = "/.eagerfleet-scratch"
+AGENT = ["-P", "-m", "eagerfleet_worker.agent"]
+METRICS_PORT = {"name": "ef-metrics", "containerPort": ports.METRICS}
+
+
+def role_labels(job: str, index: int | None) -> dict[str, str | None]:
+    if job == COORDINATOR:
+        return {ROLE: "coordinator"}
+    return {
+        ROLE: "spare" if index is None else "task",
+        JOB: job_label(job),
+        INDEX: None if index is None else str(index),
+    }
+
+
+def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -> Object:
+    spec, job = record.spec, record.spec.jobs.get(member.job)
+    given = job.template if job else spec.coordinator and spec.coordinator.template
+    template: Object = _without_nulls(given or {})
+    pod, metadata = template.setdefault("spec", {}), template.get("metadata", {})
+    containers = pod["containers"] = pod.get("containers") or [{}]
+    main = next((each for each in containers if each.get("name") == "tensorflow"), containers[0])
+    main.setdefault("name", "task" if job else "coordinator")
+    main["image"] = (job and job.image) or main.get("image") or record.default_image
+    if main["image"] == record.default_image:
+        main.setdefault("imagePullPolicy", "IfNotPresent")
+        if pod.get("securityContext", {}).get("runAsUser") != 0:
+            main.setdefault("securityContext", copy.deepcopy(RESTRICTED))
+    pod["restartPolicy"] = "Never"
+    if "serviceAccountName" not in pod and "serviceAccount" not in pod:
+        pod.setdefault("automountServiceAccountToken", False)
+    _keep_off(pod, member.avoids)
+
+    ours = owner.metadata(member.name)
+    role = {key: value for key, value in role_labels(member.job, index).items() if value}
+    labels = owner.labels | metadata.get("labels", {}) | ours["labels"] | role
+    annotations = owner.annotations | metadata.get("annotations", {}) | {MAIN_CONTAINER: main["name"]}
+    if not job:
+        _add_coordinator(main, owner)
+    else:
+        _add_task(pod, main, owner, record, member, job)
+        if job.runs_entrypoint:
+            annotations[ENTRYPOINT] = "true"
+        if index is None:
+            _prefer_other_nodes(pod, owner.selector("task") | {JOB: job_label(member.job)})
+        if spec.gang:
+            _join_gang(pod, labels, annotations, spec.gang, owner.name)
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": ours | {"labels": labels, "annotations": annotations},
+        "spec": pod,
+    }
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _literal(text: str) -> str:
+    """Keeps the kubelet from expanding $(NAME)."""
+    return text.replace("$", "$$")
+
+
+def _set_env(container: Object, variables: Object) -> None:
+    """Each is text, or a source. They come first, so that the template's own entries can refer to them."""
+    ours = [
+        {"name": name, "value": _literal(value)} if isinstance(value, str) else {"name": name, "valueFrom": value}
+        for name, value in variables.items()
+    ]
+    container["env"] = ours + [each for each in container.get("env", []) if each.get("name") not in variables]
+
+
+def _common_env() -> Object:
+    return {"EAGERFLEET_HOST": {"fieldRef": {"fieldPath": "status.podIP"}}} | (
+        {logs.VARIABLE: "json"} if logs.is_json() else {}
+    )
+
+
+def _add_coordinator(main: Object, owner: Owner) -> None:
+    main["command"] = ["python", "-P", "-m", "eagerfleet_worker.coordinator"]
+    main["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    main.setdefault("resources", {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}})
+    main.setdefault("ports", []).extend([{"name": "grpc", "containerPort": ports.COORDINATOR}, METRICS_PORT])
+    _set_env(main, _common_env() | {"EAGERFLEET_KEY": {"secretKeyRef": {"name": f"{owner.name}-key", "key": "key"}}})
+
+
+def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: Member, job: Job) -> None:
+    if job.resources:
+        main["resources"] = job.resources.to_json()
+    access = _common_env() | {
+        "EAGERFLEET_ADDRESS": f"{owner.name}-coordinator.{owner.namespace}.svc:{ports.COORDINATOR}",
+        "EAGERFLEET_TOKEN": {"secretKeyRef": {"name": member.name, "key": "token"}},
+    }
+    _set_env(main, access | (job.env or {}))
+    config = agent_config(job)
+    config.agent_port, config.metrics_port = ports.AGENT, ports.METRICS
+    config.engine_port = 0 if job.engine == "command" else ports.ENGINE
+    if job.runs_entrypoint:
+        main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        if member.aim is not None:
+            _set_env(
+                main, {"TF_CONFIG": tf_config(membership_of(record), Task(member.job, member.aim), is_stable=True)}
+            )
+        agent = _sidecar(pod, record.default_image)
+        _set_env(agent, access)
+    else:
+        agent = main
+        if main["image"] != record.default_image:
+            _inject(pod, main, record.default_image, with_numpy=job.engine == "numpy")
+            config.python.extend(INJECTED_PYTHON)
+        program = [*map(_literal, job.command)] if job.command else [*main.get("command", ()), *main.get("args", ())]
+        main["command"], main["args"] = [*(config.python or ["python"]), *AGENT], program
+        _set_env(main, {"EAGERFLEET_LAST_WORDS": main.get("terminationMessagePath", "/dev/termination-log")})
+        if job.progress_timeout:
+            _mount_empty_dir(pod, main, "eagerfleet-scratch", SCRATCH)
+            _set_env(main, {"EAGERFLEET_SCRATCH": SCRATCH})
+    _set_env(agent, {"EAGERFLEET_AGENT": encode_config(config)})
+    agent.setdefault("ports", []).append(METRICS_PORT)
+    agent.setdefault("readinessProbe", _probe("ready", periodSeconds=2, timeoutSeconds=5, failureThreshold=1))
+
+
+def _probe(service: str, **timing: int) -> Object:
+    return {"grpc": {"port": ports.AGENT, "service": service}, **timing}
+
+
+def _our_container(pod: Object, name: str, image: str, command: list[str]) -> Object:
+    security = copy.deepcopy(RESTRICTED) | {"readOnlyRootFilesystem": True}
+    if pod.get("securityContext", {}).get("runAsUser") == 0:
+        security["runAsUser"] = USER
+    container = {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": command,
+        "securityContext": security,
+    }
+    pod.setdefault("initContainers", []).append(container)
+    return container
+
+
+def _sidecar(pod: Object, image: str) -> Object:
+    agent = _our_container(pod, AGENT_CONTAINER, image, ["python", *AGENT])
+    agent["restartPolicy"] = "Always"
+    # The entrypoint starts once this passes, which may be long after: it waits for the other tasks.
+    agent["startupProbe"] = _probe("started", periodSeconds=1, failureThreshold=7 * 24 * 3600)
+    agent["resources"] = {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
+    return agent
+
+
+def _inject(pod: Object, main: Object, image: str, *, with_numpy: bool) -> None:
+    parts = [f"{BUNDLE}/{part}/." for part in ("agent", "numpy")[: 1 + with_numpy]]
+    copier = _our_container(pod, "eagerfleet-inject", image, ["cp", "-R", *parts, INJECTED])
+    # The task's own: that changes neither what the pod is scheduled by nor its quality of service.
+    copier["resources"] = {
+        kind: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
+        for kind, amounts in main.get("resources", {}).items()
+        if kind in ("requests", "limits") and isinstance(amounts, dict)
+    }
+    copier["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet", INJECTED)]
+
+
+def _mount_empty_dir(pod: Object, container: Object, name: str, path: str) -> Object:
+    mount = {"name": name, "mountPath": path}
+    pod.setdefault("volumes", []).append({"name": name, "emptyDir": {}})
+    container.setdefault("volumeMounts", []).append(mount)
+    return mount
+
+
+def _keep_off(pod: Object, nodes: tuple[str, ...]) -> None:
+    if not nodes:
+        return
+    affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    # Terms are alternatives, so each needs the exclusion.
+    for term in required.setdefault("nodeSelectorTerms", [{}]):
+        term.setdefault("matchFields", []).extend(
+            {"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes
+        )
+
+
+def _prefer_other_nodes(pod: Object, labels: dict[str, str]) -> None:
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    apart = pod.setdefault("affinity", {}).setdefault("podAntiAffinity", {})
+    apart.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).append(
+        {"weight": 100, "podAffinityTerm": term}
+    )
+
+
+def _join_gang(pod: Object, labels: dict[str, str], annotations: dict[str, str], gang: Gang, group: str) -> None:
+    if gang.scheduler == "volcano":
+        annotations["scheduling.k8s.io/group-name"] = group
+        pod["schedulerName"] = gang.scheduler_name or "volcano"
+    else:
+        labels["scheduling.x-k8s.io/pod-group"] = group
+        pod["schedulerName"] = gang.scheduler_name or "scheduler-plugins-scheduler"

@@ -1,0 +1,113 @@
+"""What a pod's status means to the planner. Pure."""
+
+from datetime import datetime
+from typing import Any
+
+from eagerfleet_operator.control.backend import ending_of
+from eagerfleet_operator.kube.objects.owner import INDEX
+from eagerfleet_operator.kube.objects.pod_building import AGENT_CONTAINER, ENTRYPOINT, MAIN_CONTAINER
+from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.record import Cause
+from eagerfleet_proto import rpc
+from eagerfleet_proto.control import ports
+from eagerfleet_proto.stubs.control_pb2 import Exit
+from eagerfleet_runtime.processes import describe_exit
+
+Object = dict[str, Any]
+
+MAX_LAST_LINES = 1024
+DELETED = Cause("Deleted", "its pod was deleted")
+IMAGE_TROUBLES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
+CONFIG_TROUBLES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
+
+
+def read_pod(pod: Object) -> Pod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    annotations = metadata.get("annotations") or {}
+    name = annotations.get(MAIN_CONTAINER, spec["containers"][0]["name"])
+    containers = {
+        each["name"]: each for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    }
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    is_entrypoint = ENTRYPOINT in annotations
+    running = containers.get(AGENT_CONTAINER if is_entrypoint else name, {}).get("state", {}).get("running")
+    ended = containers.get(name, {}).get("state", {}).get("terminated")
+    eviction = _eviction(metadata, status, conditions)
+    index = (metadata.get("labels") or {}).get(INDEX, "")
+    is_over = status.get("phase") in ("Succeeded", "Failed")
+    has_program_ended = is_entrypoint and ended and ended.get("reason") != "ContainerStatusUnknown"
+    return Pod(
+        node=spec.get("nodeName", ""),
+        address=rpc.join_address(status["podIP"], ports.COORDINATOR) if running and status.get("podIP") else "",
+        running_since=_time(running["startedAt"]) if running else None,
+        unclaimed_since=_unclaimed_since(pod, conditions),
+        obstacle=_obstacle(conditions, containers),
+        eviction=eviction,
+        ending=(eviction or _ending(status, ended, containers)) if ended or is_over else None,
+        program_exit=_program_exit(ended) if has_program_ended else None,
+        index=int(index) if index.isdecimal() else None,
+        is_stopped=is_over or spec.get("activeDeadlineSeconds") == 1,
+    )
+
+
+def _time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _unclaimed_since(pod: Object, conditions: Object) -> float | None:
+    if not pod["spec"].get("nodeName") or pod.get("status", {}).get("startTime"):
+        return None
+    return _time(conditions.get("PodScheduled", {}).get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
+
+
+def _eviction(metadata: Object, status: Object, conditions: Object) -> Cause | None:
+    disruption = conditions.get("DisruptionTarget", {})
+    if disruption.get("status") == "True":
+        return Cause("Evicted", f"its pod was evicted: {disruption.get('message') or disruption.get('reason')}")
+    # The kubelet's own doing: pressure, shutdown, preemption, or a refusal to admit it.
+    if status.get("phase") == "Failed" and status.get("reason"):
+        reason = "Evicted" if status.get("containerStatuses") and status.get("podIP") else "Rejected"
+        return Cause(reason, f"its node ended it: {status['reason']}: {status.get('message', '')}")
+    return DELETED if "deletionTimestamp" in metadata else None
+
+
+def _ending(status: Object, ended: Object | None, containers: Object) -> Cause:
+    if not ended:
+        for name, container in containers.items():
+            if (code := container.get("state", {}).get("terminated", {}).get("exitCode")) and name != AGENT_CONTAINER:
+                return Cause("InitFailed", f"its init container {name} {describe_exit(code)}", is_own=True)
+        return Cause("Killed", f"its pod is {status['phase']}")
+    if ended.get("reason") == "OOMKilled":
+        return Cause("OOMKilled", "its container ran out of memory", is_own=True)
+    if ended.get("reason") == "StartError":
+        return Cause(
+            "CannotStart", f"its container cannot start: {ended.get('message', '')[:MAX_LAST_LINES]}", is_own=True
+        )
+    return ending_of(ended["exitCode"], ended.get("message", "")[-2 * MAX_LAST_LINES :])
+
+
+def _program_exit(ended: Object) -> Exit:
+    code, is_oom = ended["exitCode"], ended.get("reason") == "OOMKilled"
+    return Exit(
+        number=1,
+        code=code,
+        reason="OOMKilled" if is_oom else "Signalled" if code > 128 else "Exited",
+        message="its command ran out of memory" if is_oom else f"its command {describe_exit(code)}",
+        last_lines=ended.get("message", "").strip()[-MAX_LAST_LINES:],
+        time=_time(ended["finishedAt"]) if ended.get("finishedAt") else 0,
+    )
+
+
+def _obstacle(conditions: Object, containers: Object) -> Cause | None:
+    scheduled = conditions.get("PodScheduled", {})
+    if scheduled.get("status") == "False":
+        return Cause("Unschedulable", scheduled.get("message") or scheduled.get("reason", ""))
+    for container in containers.values():
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in IMAGE_TROUBLES:
+            return Cause("ImagePull", f"cannot pull {container['image']}: {waiting.get('message', waiting['reason'])}")
+        if waiting.get("reason") in CONFIG_TROUBLES:
+            return Cause(
+                "ContainerConfig", f"container {container['name']}: {waiting.get('message', waiting['reason'])}"
+            )
+    return None

@@ -1,0 +1,68 @@
+"""Reads and writes objects by name, and refuses to touch one that the Cluster does not own."""
+
+import base64
+import hashlib
+import json
+
+from eagerfleet_operator.control.backend import BackendError
+from eagerfleet_operator.kube.api import Api, Object, path_of
+from eagerfleet_operator.kube.objects.owner import Owner
+from eagerfleet_operator.kube.objects.supporting_objects import Place
+from eagerfleet_operator.spec.model import GROUP
+
+# Spares us from telling the server's defaults from someone's edit.
+DIGEST = f"{GROUP}/digest"
+
+
+class NameTakenError(BackendError):
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__("NameTaken", f"the {kind} {name} exists, and does not belong to this Cluster")
+
+
+class OwnedObjects:
+    def __init__(self, api: Api, owner: Owner) -> None:
+        self._api = api
+        self._owner = owner
+        self._kept: dict[Place, Object | None] = {}
+
+    def path(self, place: Place, *, is_named: bool = True) -> str:
+        return path_of(place.api_version, place.plural, self._owner.namespace, place.name * is_named)
+
+    def whole(self, place: Place, content: Object) -> Object:
+        return {
+            "apiVersion": place.api_version,
+            "kind": place.kind,
+            "metadata": self._owner.metadata(place.name),
+        } | content
+
+    async def read(self, place: Place) -> Object | None:
+        found = await self._api.get(self.path(place))
+        if found and not self._owner.owns(found):
+            raise NameTakenError(place.kind, place.name)
+        return found
+
+    async def read_secret(self, place: Place, key: str) -> str | None:
+        found = await self.read(place)
+        return base64.b64decode(found["data"][key]).decode() if found and key in found.get("data", {}) else None
+
+    async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool) -> None:
+        """Unless `is_thorough`, only what has changed since the last time is looked at."""
+        for place, content in (dict.fromkeys(self._kept) | wanted).items():
+            if is_thorough or place not in self._kept or self._kept[place] != content:
+                await (self._ensure(place, content) if content else self._remove(place))
+                self._kept[place] = content
+
+    async def _ensure(self, place: Place, content: Object) -> None:
+        whole, found = self.whole(place, content), await self.read(place)
+        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+        whole["metadata"]["annotations"] = {DIGEST: digest}
+        if not found:
+            await self._api.create(self.path(place, is_named=False), whole, fieldValidation="Strict")
+        elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != digest:
+            metadata = found["metadata"] | {"annotations": annotations | {DIGEST: digest}}
+            await self._api.replace(self.path(place), whole | {"metadata": metadata})
+
+    async def _remove(self, place: Place) -> None:
+        found = await self._api.get(self.path(place))
+        if found and self._owner.owns(found):
+            await self._api.delete(self.path(place), found["metadata"]["uid"])

@@ -1,0 +1,1 @@
+"""Turns a Cluster's state into status and advice for people. Pure."""

@@ -1,0 +1,1 @@
+"""TensorFlow's formats: tensors, attributes, op signatures, device names, ServerDefs and checkpoints."""

@@ -1,0 +1,59 @@
+"""The agent's descendants: starts them, reaps them all, and ends them all."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eagerfleet_runtime import processes
+from eagerfleet_worker.agent.runners.output import Output
+
+OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
+
+
+@dataclass(frozen=True)
+class Child:
+    pid: int
+    # A shell's exit code.
+    code: asyncio.Future[int]
+
+    async def exit(self) -> int:
+        return await asyncio.shield(self.code)
+
+
+class Children:
+    def __init__(self) -> None:
+        self.output = Output()
+        self._reaper = processes.Reaper()
+
+    def start(self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
+        try:
+            process = subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=self.output.stdout,
+                stderr=self.output.stderr,
+                pass_fds=pass_fds,
+                process_group=0,
+            )
+        except OSError as error:
+            os.write(self.output.stderr, f"cannot run {command[0]}: {error.strerror}\n".encode())
+            code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+            code.set_result(127 if isinstance(error, FileNotFoundError) else 126)
+            return Child(0, code)
+        return Child(process.pid, self._reaper.watch(process))
+
+    async def end_all(self, apart_from: int | None = None) -> None:
+        await self._reaper.end(lambda process: process.pid != apart_from)
+
+
+def oom_kills() -> int:
+    """How many processes of this container the kernel has killed for memory."""
+    for counter in OOM_COUNTERS:
+        with contextlib.suppress(OSError, KeyError, ValueError):
+            return int(dict(line.split() for line in counter.read_text().splitlines())["oom_kill"])
+    return 0

@@ -1,0 +1,256 @@
+"""The coordination itself, which our own service and TensorFlow's both present."""
+
+import asyncio
+import math
+from collections.abc import Iterable
+
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.coordination_rpc import MAX_ERROR_BYTES
+from eagerfleet_proto.control.membership import Membership, Task
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Lineup, TaskState
+from eagerfleet_worker.common import key_table
+from eagerfleet_worker.common.key_table import BARRIERS, ERRORS, KEYS
+from eagerfleet_worker.common.refusal import Refusal, name_tasks, quote
+from eagerfleet_worker.coordinator.coordination.barriers import Barriers, Round, find_losses
+from eagerfleet_worker.coordinator.coordination.gate import Caller
+from eagerfleet_worker.coordinator.coordination.lineups import Lineups
+from eagerfleet_worker.coordinator.coordination.signals import Signals
+from eagerfleet_worker.coordinator.coordination.store import Store
+
+MAX_ADDRESS_CHARACTERS = 300
+# Woken by each epoch and each reported error.
+TASKS = "tasks"
+
+
+class Hub:
+    def __init__(self, store: Store) -> None:
+        self.membership = Membership()
+        self.store = store
+        self.signals = Signals()
+        self.barriers = Barriers(self._record)
+        self._lineups = Lineups()
+        self._timers: dict[Round, asyncio.TimerHandle] = {}
+        # Made once an epoch: a thousand arrivals at a barrier name the same job.
+        self._job_tasks: dict[str, frozenset[Task]] = {}
+
+    def on_membership(self, membership: Membership) -> None:
+        old, self.membership = self.membership, membership
+        self._job_tasks.clear()
+        self.store.on_membership(membership)
+        if self.barriers.open:
+            self.barriers.lose(find_losses(old, membership), membership)
+        for job in self._lineups.waiting_jobs():
+            self._form_group(job)
+        self.signals.wake(TASKS)
+
+    async def close(self) -> None:
+        for current in list(self._timers):
+            self._stop_timer(current)
+        await self.store.close()
+
+    def admit(self, caller: Caller) -> Task | None:
+        """A member's task. Spares and replaced members have no say."""
+        if not tokens.is_member(caller.subject):
+            return None
+        if caller.subject not in self.membership.holders:
+            raise Refusal(Code.PERMISSION_DENIED, f"{caller.subject} holds no slot")
+        return self.membership.holders[caller.subject]
+
+    async def speaker(self, caller: Caller, claimed: str) -> Task:
+        """The task that a call speaks for. The Cluster's own token may name any."""
+        own = self.admit(caller)
+        if own is None:
+            if not claimed:
+                raise Refusal(Code.INVALID_ARGUMENT, "outside a task, say which task you speak for")
+            return self.find_task(claimed)
+        if claimed not in ("", str(own)):
+            raise Refusal(Code.PERMISSION_DENIED, f"the token of {own} cannot speak for {quote(claimed)}")
+
+        # A command starts a moment before the operator has committed its incarnation.
+        def is_committed() -> bool:
+            incarnation = self.membership.slots[self.admit(caller) or own].incarnation
+            return incarnation != 0 and caller.incarnation in (0, incarnation)
+
+        await self.signals.until(TASKS, is_committed)
+        return own
+
+    def find_task(self, name: str) -> Task:
+        try:
+            if (task := Task.parse(name)) in self.membership.slots:
+                return task
+        except ValueError:
+            pass
+        raise Refusal(Code.INVALID_ARGUMENT, f"the Cluster has no task {quote(name)}")
+
+    def find_tasks(self, names: Iterable[str]) -> frozenset[Task]:
+        parts = [frozenset([self.find_task(name)]) if "/" in name else self._tasks_of(name) for name in set(names)]
+        return parts[0] if len(parts) == 1 else frozenset().union(*parts)
+
+    def _tasks_of(self, job: str) -> frozenset[Task]:
+        if job not in self.membership.jobs:
+            raise Refusal(Code.INVALID_ARGUMENT, f"the Cluster has no job {quote(job)}")
+        if job not in self._job_tasks:
+            self._job_tasks[job] = frozenset(self.membership.tasks(job))
+        return self._job_tasks[job]
+
+    async def insert(self, caller: Caller, key: str, value: bytes, *, overwrite: bool) -> None:
+        key = key_table.normalize(key)
+        try:
+            key_table.insert(self.store.table, key, value, caller.ticket, overwrite=overwrite)
+        except Refusal:
+            # That a key exists is news too, and must not be taken back.
+            await self.store.sync()
+            raise
+        self.signals.wake((KEYS, key))
+        await self.store.sync()
+
+    async def get(self, key: str, timeout: float = 0) -> bytes | None:
+        key = key_table.normalize(key)
+        entry = await self.signals.within(_deadline(timeout), (KEYS, key), lambda: self.store.table[KEYS].get(key))
+        await self.store.sync()
+        return entry.value if entry else None
+
+    async def list_directory(self, directory: str) -> dict[str, bytes]:
+        values = key_table.below(self.store.table, key_table.normalize(directory, may_be_root=True))
+        await self.store.sync()
+        return values
+
+    async def delete(self, key: str) -> None:
+        key = key_table.normalize(key)
+        for each in [key, *key_table.below(self.store.table, key)]:
+            self.store.table.delete(KEYS, each)
+        await self.store.sync()
+
+    async def barrier(self, caller: Caller, task: Task, name: str, tasks: frozenset[Task], timeout: float) -> None:
+        outcome = self._recall(name, task, caller.ticket)
+        if outcome is None:
+            outcome = await self._outcome(self._arrive(name, tasks, task, caller.ticket, _deadline(timeout)))
+        await self.store.sync()
+        if outcome.code:
+            message = f"{outcome.lost_task} was lost: {outcome.message}" if outcome.lost_task else outcome.message
+            raise Refusal(Code(outcome.code), message, outcome.lost_task)
+
+    async def meet(self, caller: Caller, task: Task, name: str, jobs: list[str]) -> None:
+        """A barrier that waits on for the successors of lost tasks. Failing would have restarts chase each other."""
+        outcome = self._recall(name, task, caller.ticket)
+        while outcome is None or outcome.code:
+            await self.speaker(caller, str(task))
+            tasks = self.find_tasks(jobs)
+            self._refuse_if_finished(tasks)
+            outcome = await self._outcome(self.barriers.arrive(name, tasks, task, caller.ticket, math.inf))
+
+    async def _outcome(self, current: Round) -> BarrierOutcome:
+        return await self.signals.until(current, lambda: current.outcome)
+
+    def _recall(self, name: str, task: Task, ticket: int) -> BarrierOutcome | None:
+        """The end of the last round, for a call that was in it or a task that missed its failure."""
+        if (entry := self.store.table[BARRIERS].get(name)) is None:
+            return None
+        outcome = BarrierOutcome.FromString(entry.value)
+        if ticket in outcome.tickets:
+            return outcome
+        incarnation = self.membership.slots[task].incarnation
+        if name in self.barriers.open or incarnation not in outcome.untold:
+            return None
+        outcome.untold.remove(incarnation)
+        outcome.tickets.append(ticket)
+        self.store.table.put(BARRIERS, name, outcome.SerializeToString(), evicts=True)
+        return outcome
+
+    def _arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int, deadline: float) -> Round:
+        if name not in self.barriers.open:
+            self._refuse_if_finished(tasks)
+            if error := self.first_error(tasks):
+                raise Refusal(Code.ABORTED, describe(error))
+        current = self.barriers.arrive(name, tasks, task, ticket, deadline)
+        if current.outcome is None and current.deadline == deadline < math.inf:
+            self._stop_timer(current)
+            self._timers[current] = asyncio.get_running_loop().call_at(deadline, self.barriers.expire, current)
+        return current
+
+    def _stop_timer(self, current: Round) -> None:
+        if timer := self._timers.pop(current, None):
+            timer.cancel()
+
+    def _refuse_if_finished(self, tasks: frozenset[Task]) -> None:
+        if finished := min((task for task in tasks if self.membership.slots[task].is_finished), default=None):
+            raise Refusal(Code.ABORTED, f"{finished} was lost: it has finished", str(finished))
+
+    def _record(self, ended: Round) -> None:
+        assert ended.outcome is not None
+        self._stop_timer(ended)
+        self.store.table.put(BARRIERS, ended.name, ended.outcome.SerializeToString(), evicts=True)
+        self.signals.wake(ended)
+
+    def state(self, task: Task) -> TaskState:
+        slot = self.membership.slots[task]
+        if error := self.error_of(task):
+            return error
+        if slot.is_finished:
+            return TaskState(task=str(task), state=TaskState.DISCONNECTED)
+        if slot.incarnation:
+            return TaskState(task=str(task), state=TaskState.CONNECTED, incarnation=slot.incarnation)
+        if slot.loss:
+            return TaskState(task=str(task), state=TaskState.ERROR, code=Code.UNAVAILABLE, message=slot.loss)
+        return TaskState(task=str(task), state=TaskState.UNINITIALIZED)
+
+    def error_of(self, task: Task) -> TaskState | None:
+        """A reported error stands until the task runs anew."""
+        entry, slot = self.store.table[ERRORS].get(str(task)), self.membership.slots.get(task)
+        if entry is None or slot is None:
+            return None
+        error = TaskState.FromString(entry.value)
+        return error if slot.incarnation in (0, error.incarnation) else None
+
+    def first_error(self, among: frozenset[Task] | None = None) -> TaskState | None:
+        reporters = map(Task.parse, self.store.table[ERRORS])
+        return next(filter(None, (self.error_of(task) for task in reporters if among is None or task in among)), None)
+
+    async def await_error(self, timeout: float) -> TaskState | None:
+        return await self.signals.within(_deadline(timeout), TASKS, self.first_error)
+
+    async def report_error(self, task: Task, code: int, message: str) -> None:
+        if not Code.OK < code <= max(Code):
+            raise Refusal(Code.INVALID_ARGUMENT, f"{code} is not the code of an error")
+        error = TaskState(
+            task=str(task),
+            state=TaskState.ERROR,
+            code=code,
+            message=message.encode()[:MAX_ERROR_BYTES].decode(errors="ignore"),
+            incarnation=self.membership.slots[task].incarnation,
+        )
+        self.store.table.put(ERRORS, str(task), error.SerializeToString(), evicts=True)
+        for current in self.barriers.rounds_of([task]):
+            self.barriers.end(current, BarrierOutcome(code=Code.ABORTED, message=describe(error)))
+        self.signals.wake(TASKS)
+        await self.store.sync()
+
+    async def join(self, caller: Caller, task: Task, address: str, timeout: float) -> Lineup:
+        if len(address) > MAX_ADDRESS_CHARACTERS:
+            raise Refusal(Code.INVALID_ARGUMENT, f"{quote(address)} is too long for an address")
+        applicant = self._lineups.apply(task, caller.ticket, address, self.membership)
+        applicant.calls += 1
+        try:
+            self._form_group(task.job)
+            if lineup := await self.signals.within(_deadline(timeout), ("group", task.job), lambda: applicant.lineup):
+                return lineup
+            missing = name_tasks(self._lineups.to_blame(task.job, self.membership))
+            reason = f"{missing} did not join" if missing else f"{task} is being scaled away"
+            raise Refusal(Code.DEADLINE_EXCEEDED, f"no group formed in time: {reason}")
+        finally:
+            applicant.calls -= 1
+
+    def _form_group(self, job: str) -> None:
+        if self._lineups.form(job, self.membership):
+            self.signals.wake(("group", job))
+
+
+def describe(error: TaskState) -> str:
+    return f"{error.task} reported {Code(error.code).name}: {error.message}"
+
+
+def _deadline(timeout: float) -> float:
+    if not timeout >= 0:
+        raise Refusal(Code.INVALID_ARGUMENT, f"{timeout} is not a timeout")
+    return asyncio.get_running_loop().time() + timeout

@@ -1,0 +1,86 @@
+"""What the coordinator serves: our own coordination service, and TensorFlow's."""
+
+import grpc
+
+from eagerfleet_proto.control import coordination_rpc as methods
+from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.membership import Membership
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.stubs import coordination_pb2 as pb
+from eagerfleet_worker.common.key_table import normalize
+from eagerfleet_worker.common.refusal import Refusal
+from eagerfleet_worker.coordinator.coordination.gate import Caller, Gate
+from eagerfleet_worker.coordinator.coordination.hub import Hub
+from eagerfleet_worker.coordinator.coordination.store import Store
+from eagerfleet_worker.coordinator.coordination.tf_service import TensorFlowService
+
+
+class Coordination:
+    """Make it inside the event loop that serves its handlers."""
+
+    def __init__(self, key: str) -> None:
+        self._hub = Hub(Store(key))
+        self._gate = Gate(key, self._hub.store, self._hub.admit)
+        self._tensorflow = TensorFlowService(key, self._hub)
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        return [
+            self._gate.handler(methods.INSERT, self._insert),
+            self._gate.handler(methods.GET, self._get),
+            self._gate.handler(methods.TRY_GET, self._try_get),
+            self._gate.handler(methods.LIST, self._list),
+            self._gate.handler(methods.DELETE, self._delete),
+            self._gate.handler(methods.BARRIER, self._barrier),
+            self._gate.handler(methods.STATES, self._states),
+            self._gate.handler(methods.REPORT_ERROR, self._report_error),
+            self._gate.handler(methods.AWAIT_ERROR, self._await_error),
+            self._gate.handler(methods.JOIN, self._join),
+            *self._tensorflow.handlers(self._gate),
+        ]
+
+    def on_membership(self, membership: Membership) -> None:
+        self._hub.on_membership(membership)
+
+    async def close(self) -> None:
+        await self._hub.close()
+
+    async def _insert(self, caller: Caller, request: pb.InsertRequest) -> pb.Nothing:
+        await self._hub.insert(caller, request.key, request.value, overwrite=request.overwrite)
+        return pb.Nothing()
+
+    async def _get(self, _: Caller, request: pb.GetRequest) -> pb.KeyValues:
+        value = await self._hub.get(request.key, request.timeout)
+        return pb.KeyValues(values={} if value is None else {request.key: value})
+
+    async def _try_get(self, caller: Caller, request: pb.KeyRequest) -> pb.KeyValues:
+        return await self._get(caller, pb.GetRequest(key=request.key))
+
+    async def _list(self, _: Caller, request: pb.KeyRequest) -> pb.KeyValues:
+        return pb.KeyValues(values=await self._hub.list_directory(request.key))
+
+    async def _delete(self, _: Caller, request: pb.KeyRequest) -> pb.Nothing:
+        await self._hub.delete(request.key)
+        return pb.Nothing()
+
+    async def _barrier(self, caller: Caller, request: pb.BarrierRequest) -> pb.Nothing:
+        task = await self._hub.speaker(caller, request.task)
+        tasks = self._hub.find_tasks(request.tasks or [task.job])
+        await self._hub.barrier(caller, task, normalize(request.name), tasks, request.timeout)
+        return pb.Nothing()
+
+    async def _states(self, _: Caller, request: pb.StatesRequest) -> pb.TaskStates:
+        tasks = self._hub.find_tasks(request.tasks or self._hub.membership.jobs)
+        return pb.TaskStates(states=map(self._hub.state, sorted(tasks)))
+
+    async def _report_error(self, caller: Caller, request: pb.ErrorReport) -> pb.Nothing:
+        await self._hub.report_error(await self._hub.speaker(caller, request.task), request.code, request.message)
+        return pb.Nothing()
+
+    async def _await_error(self, _: Caller, request: pb.AwaitErrorRequest) -> pb.TaskStates:
+        error = await self._hub.await_error(request.timeout)
+        return pb.TaskStates(states=[error] if error else [])
+
+    async def _join(self, caller: Caller, request: pb.JoinRequest) -> pb.Lineup:
+        if not tokens.is_member(caller.subject):
+            raise Refusal(Code.PERMISSION_DENIED, "only a task can join a group")
+        return await self._hub.join(caller, await self._hub.speaker(caller, ""), request.address, request.timeout)

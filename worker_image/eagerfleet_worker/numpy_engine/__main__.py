@@ -1,0 +1,36 @@
+"""Serves until the agent that started it is gone."""
+
+import gc
+import logging
+import os
+import sys
+import warnings
+from contextlib import suppress
+
+from eagerfleet_worker.numpy_engine import collective_ops, copies
+from eagerfleet_worker.numpy_engine.agent_link import AgentLink
+from eagerfleet_worker.numpy_engine.eager.engine import Engine
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    # Infinities and NaNs are results like any other. Telling NumPy so for each op would cost more than most ops do.
+    warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)
+    link = AgentLink()
+    if link.config.kernel_modules:
+        # The interpreter that is put into a pod looks in neither of these by itself.
+        sys.path += [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    engine = Engine(link.config, link.report_settled)
+    copies.install(engine)
+    collective_ops.install(engine)
+    engine.start()
+    link.report_serving()
+    gc.freeze()
+    with suppress(ConnectionError):
+        link.follow(engine.take_seat, engine.render_metrics)
+    # Other threads may be deep inside kernels, and nothing here is worth tidying up.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

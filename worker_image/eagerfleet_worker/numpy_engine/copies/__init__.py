@@ -1,0 +1,25 @@
+"""Variables that outlive their task, because other tasks hold copies. `holder` explains the protocol."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from eagerfleet_proto.control import copies_rpc
+from eagerfleet_worker.numpy_engine.copies.holder import Holder
+from eagerfleet_worker.numpy_engine.copies.ops import Ops
+from eagerfleet_worker.numpy_engine.copies.peers import Peers
+
+if TYPE_CHECKING:
+    from eagerfleet_worker.numpy_engine.eager.engine import Engine
+
+
+def install(engine: Engine) -> None:
+    holder = Holder(Peers(engine.config.incarnation, engine.client.call), engine.take_over_settling())
+    engine.on_seat(holder.take_seat)
+    engine.serve(copies_rpc.STORE, holder.store)
+    engine.serve(copies_rpc.FIND, holder.find)
+    ops = Ops(holder)
+    engine.provide(copies_rpc.OPEN_OP, lambda call: ops.open(call.attrs, call.inputs), outputs=("uid",))
+    engine.provide(copies_rpc.READ_OP, lambda call: ops.read(call.attrs), outputs=("value",))
+    engine.provide(copies_rpc.UPDATE_OP, lambda call: ops.update(call.attrs, call.inputs), outputs=())
+    engine.provide(copies_rpc.DELETE_OP, lambda call: ops.delete(call.attrs), outputs=())

@@ -1,0 +1,93 @@
+"""Calls between holders: who may make them, and in which epoch."""
+
+import hmac
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from eagerfleet_proto.control import copies_rpc
+from eagerfleet_proto.control.membership import Membership, Task
+from eagerfleet_proto.rpc import Method
+from eagerfleet_proto.status import Code, StatusError
+from eagerfleet_proto.stubs import copies_pb2 as pb
+from eagerfleet_proto.tensorflow import tensors
+from eagerfleet_proto.tensorflow.tensors import Array
+from eagerfleet_worker.numpy_engine.copies.placement import View
+from eagerfleet_worker.numpy_engine.eager.promise import Promise
+from eagerfleet_worker.numpy_engine.eager.scope import Scope
+
+CALL_SECONDS = 60.0
+ASKED_AT_ONCE = 16
+GONE = StatusError(Code.UNAVAILABLE, "it has left the membership")
+
+
+class NotYetError(Exception):
+    """A peer, or the membership, has to catch up first."""
+
+
+class Peers:
+    def __init__(self, incarnation: int, call: Callable[[str, Method[Any, Any], Any], Promise[Any]]) -> None:
+        self.me = incarnation
+        self._call = call
+        self._proof = b""
+        self._latest = View(Membership())
+        # The calls under way, and to whom.
+        self._waits: dict[Scope, int] = {}
+
+    def enter(self, view: View, peer_key: bytes) -> None:
+        """Ends the calls to those who are gone. One that is frozen would never answer."""
+        self._proof = hmac.digest(peer_key, b"copies", "sha256") if peer_key else b""
+        self._latest = view
+        for wait, peer in self._waits.copy().items():
+            if peer not in view.living:
+                wait.cancel(GONE)
+
+    def authenticate(self, envelope: pb.Envelope) -> None:
+        if not self._proof or not hmac.compare_digest(envelope.proof, self._proof):
+            raise StatusError(Code.UNAUTHENTICATED, "only the tasks of this Cluster may call for copies")
+
+    def admit(self, envelope: pb.Envelope, view: View) -> None:
+        """This is the fence: a task that has seen a holder go takes nothing more from it."""
+        if envelope.epoch != view.epoch:
+            raise StatusError(Code.ABORTED, f"it is in epoch {view.epoch}, not {envelope.epoch}")
+        if envelope.receiver != self.me or envelope.sender not in view.living:
+            raise StatusError(Code.ABORTED, "one end of the call has been replaced")
+
+    def store(self, view: View, peer: int, copy: pb.Copy, value: Array, *, is_new_value: bool) -> None:
+        request = pb.StoreRequest(copy=copy)
+        if is_new_value or self._ask(view, peer, copies_rpc.STORE, request).needs_value:
+            tensors.encode(value, request.value)
+            self._ask(view, peer, copies_rpc.STORE, request)
+
+    def search(self, view: View, home: str, name: str) -> list[pb.FindResponse]:
+        """Asks the nearest tasks first, and stops at one that holds the variable. Otherwise all have answered."""
+        others = [peer for peer in view.nearest_first(Task.parse(home)) if peer != self.me]
+        answers: list[pb.FindResponse] = []
+
+        def ask(peer: int) -> Any:
+            return self._ask(view, peer, copies_rpc.FIND, pb.FindRequest(home=home, name=name))
+
+        pool = ThreadPoolExecutor(ASKED_AT_ONCE)
+        try:
+            for peer, answer in zip(others, pool.map(ask, others), strict=True):
+                if peer in answer.copy.holders:
+                    return [answer]
+                answers.append(answer)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return answers
+
+    def _ask(self, view: View, peer: int, method: Method[Any, Any], request: Any) -> Any:
+        task = view.living[peer]
+        request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
+        answer, wait = self._call(view.slots[task].address, method, request), Scope()
+        self._waits[wait] = peer
+        if peer not in self._latest.living:
+            wait.cancel(GONE)
+        try:
+            return wait.wait(answer, CALL_SECONDS)
+        except StatusError as error:
+            raise NotYetError(f"{task} did not confirm: {error}") from None
+        finally:
+            del self._waits[wait]
+            answer.fail(GONE)

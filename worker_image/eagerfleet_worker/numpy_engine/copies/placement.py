@@ -1,0 +1,76 @@
+"""Which tasks should hold a variable in one epoch, and the next step there. All of it is pure."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from eagerfleet_proto.control.membership import Membership, Task
+from eagerfleet_proto.stubs.control_pb2 import Slot
+from eagerfleet_proto.stubs.copies_pb2 import Copy
+
+
+class View:
+    """One epoch's `numpy` tasks, by incarnation. Nothing is worked out until a variable needs it."""
+
+    def __init__(self, membership: Membership) -> None:
+        self.epoch = membership.epoch
+        self.membership = membership
+        self._wanted: dict[tuple[str, int], list[int]] = {}
+
+    @cached_property
+    def slots(self) -> dict[Task, Slot]:
+        engine = self.membership.engine
+        return {task: slot for task, slot in self.membership.slots.items() if engine(task) == "numpy"}
+
+    @cached_property
+    def living(self) -> dict[int, Task]:
+        return {slot.incarnation: task for task, slot in self.slots.items() if slot.incarnation}
+
+    @cached_property
+    def staying_slots(self) -> int:
+        return sum(not slot.is_leaving for slot in self.slots.values())
+
+    def leader(self, copy: Copy) -> int | None:
+        return next((holder for holder in copy.holders if holder in self.living), None)
+
+    def nearest_first(self, home: Task) -> list[int]:
+        """The home, then the rest of its job round the ring, then the other jobs."""
+
+        def distance(incarnation: int) -> tuple[bool, str, int]:
+            job, number = self.living[incarnation]
+            return job != home.job, job, (number - home.number) % self.membership.jobs[job].size
+
+        return sorted(self.living, key=distance)
+
+    def wanted(self, copy: Copy) -> list[int]:
+        """The nearest tasks that stay, on as many nodes as there are. The first should lead."""
+        key = (copy.home, copy.copies)
+        if key not in self._wanted:
+            first_on_node: dict[str, int] = {}
+            others = []
+            for incarnation in self.nearest_first(Task.parse(copy.home)):
+                slot = self.slots[self.living[incarnation]]
+                if not slot.is_leaving and first_on_node.setdefault(slot.node, incarnation) != incarnation:
+                    others.append(incarnation)
+            self._wanted[key] = [*first_on_node.values(), *others][: copy.copies]
+        return self._wanted[key]
+
+    def is_short(self, copy: Copy) -> bool:
+        """Whether too few tasks run for the copies that the Cluster has room for. One is always needed."""
+        return len(self.wanted(copy)) < min(copy.copies, max(self.staying_slots, 1))
+
+    def is_placed(self, copy: Copy) -> bool:
+        wanted = self.wanted(copy)
+        return not self.is_short(copy) and copy.holders[:1] == wanted[:1] and set(copy.holders) == set(wanted)
+
+    def next_holders(self, copy: Copy) -> Sequence[int]:
+        """The leader's next step, once all the present holders have the copy.
+
+        Newcomers join at the back, and only the leader ever gives up its place. So whatever step is cut short,
+        the survivors agree on their order.
+        """
+        holders, wanted = list(copy.holders), self.wanted(copy)
+        grown = [each for each in holders if each in self.living] + [each for each in wanted if each not in holders]
+        if grown != holders or self.is_short(copy) or self.is_placed(copy):
+            return grown
+        leader, *rest = holders
+        return [*rest, leader] if leader in wanted else rest

@@ -1,0 +1,152 @@
+"""What one client has on this task, and its ways to the other tasks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.rpc import Method, Received, Sent
+from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.stubs import tf_eager_pb2 as pb
+from eagerfleet_proto.tensorflow import eager_rpc, tensors
+from eagerfleet_proto.tensorflow.names import DeviceName
+from eagerfleet_proto.tensorflow.tensors import DType, Value
+from eagerfleet_worker.numpy_engine.eager import rendezvous
+from eagerfleet_worker.numpy_engine.eager.promise import Promise
+from eagerfleet_worker.numpy_engine.eager.scope import Scope
+from eagerfleet_worker.numpy_engine.eager.view import View, device_named
+from eagerfleet_worker.numpy_engine.kernels import Environment
+
+if TYPE_CHECKING:
+    from eagerfleet_worker.numpy_engine.eager.engine import Engine
+    from eagerfleet_worker.numpy_engine.eager.functions.library import Function
+
+
+class Remote(NamedTuple):
+    """A tensor that another task keeps."""
+
+    device: DeviceName
+    handle: pb.RemoteTensorHandle
+
+
+@dataclass(frozen=True)
+class Packed:
+    """One tensor for each of several tasks. An op takes the one of the task that it runs on."""
+
+    parts: dict[Task | None, Value]
+    dtype: DType
+    shape: ClassVar[tuple[int, ...]] = ()
+
+    def part_for(self, task: Task | None) -> Value:
+        if task not in self.parts:
+            raise invalid(f"The packed tensor has no part on {task}")
+        return self.parts[task]
+
+
+Argument = Value | Remote | Packed
+
+
+class Context:
+    def __init__(self, engine: Engine, request: pb.CreateContextRequest, view: View, env: Environment) -> None:
+        self.engine = engine
+        self.id = request.context_id
+        self.view_id = request.context_view_id
+        self.view = view
+        self.env = env
+        self.keep_alive = request.keep_alive_secs
+        self.used_at = time.monotonic()
+        self.step_id = eager_rpc.signed(self.id)
+        self.scope = Scope()
+        # By op id and output. A promise stands for a tensor that is yet to be received.
+        self.handles: dict[tuple[int, int], Any] = {}
+        self.functions: dict[str, Function] = {}
+        # Single ops that are ready to run, by their device, name and attributes; the latest used comes last.
+        self.prepared: dict[bytes, Any] = {}
+        self._peers: dict[Task, Scope] = {}
+
+    def update(self, view: View) -> None:
+        older, self.view = self.view, view
+        for task in view.tasks_lost_since(older):
+            if scope := self._peers.pop(task, None):
+                scope.cancel(StatusError(Code.UNAVAILABLE, f"The task was replaced or removed{_origin(task)}"))
+
+    def close(self, why: str) -> None:
+        error = StatusError(Code.ABORTED, f"Unable to find a context_id matching {self.id} any more: {why}")
+        self.engine.rendezvous.close_all(self, error)
+        for scope in (self.scope, *self._peers.values()):
+            scope.cancel(error)
+        for held in (self.handles, self.functions, self.prepared):
+            held.clear()
+
+    def call(self, task: Task | None, method: Method[Sent, Received], request: Sent) -> Promise[Received]:
+        """Fails when the task is replaced, even if it never answers. Failing the promise cancels the call."""
+        if task is None:
+            raise invalid("The name of a device on another task must have its job and task")
+        scope = self._peers.get(task) or self._peers.setdefault(task, Scope())
+        if task not in self.view.addresses:
+            self._peers.pop(task, None)
+            raise invalid(f"{task.tf_name} is an unknown device: the cluster has no such task")
+        return scope.bind(self.engine.client.call(self.view.addresses[task], method, request, _origin(task)))
+
+    def enqueue(self, task: Task | None, *items: pb.QueueItem) -> Promise[pb.EnqueueResponse]:
+        return self.call(task, eager_rpc.ENQUEUE, pb.EnqueueRequest(context_id=self.id, queue=items))
+
+    def receive(self, step_id: int, key: str, scope: Scope) -> Promise[rendezvous.Sent]:
+        sender = device_named(key.partition(";")[0]).owner
+        if sender == self.view.task:
+            rendezvous.check_sender(key, self.engine.config.incarnation)
+            return scope.bind(self.scope.bind(self.engine.rendezvous.receive(step_id, key, lambda value: value)))
+        call = self.call(sender, eager_rpc.RECV_TENSOR, pb.RecvTensorRequest(step_id=step_id, rendezvous_key=key))
+        return scope.bind(call).then(lambda reply: None if reply.is_dead else tensors.decode(reply.tensor))
+
+    def look_up(self, handle: pb.RemoteTensorHandle, scope: Scope) -> Argument:
+        held = self.handles.get((handle.op_id, handle.output_num))
+        if held is None:
+            device = device_named(handle.device)
+            if device.owner in (None, self.view.task):
+                raise unknown_handle(handle)
+            return Remote(self.view.find(handle.device, self.view.device), handle)
+        return scope.wait(held) if isinstance(held, Promise) else held  # type: ignore[no-any-return]
+
+    def bring(self, arguments: Sequence[Argument], scope: Scope) -> list[Value]:
+        """The arguments as values on this task."""
+        return [
+            self._fetch(each, scope)
+            if isinstance(each, Remote)
+            else each.part_for(self.view.task)
+            if isinstance(each, Packed)
+            else each
+            for each in arguments
+        ]
+
+    def _fetch(self, remote: Remote, scope: Scope) -> Value:
+        item = pb.QueueItem(operation=pb.Operation(id=eager_rpc.INLINE_OP_ID, name="Identity"))
+        item.operation.device = str(remote.device)
+        item.operation.attrs["T"].type = remote.handle.dtype
+        item.operation.op_inputs.add(remote_handle=remote.handle)
+        reply = scope.wait(scope.bind(self.enqueue(remote.device.owner, item)))
+        return tensors.decode(reply.queue_response[0].tensor[0])
+
+
+class Invocation(NamedTuple):
+    """The circumstances in which an op or a function runs."""
+
+    context: Context
+    scope: Scope
+    step_id: int
+    depth: int = 0
+
+
+def unknown_handle(handle: pb.RemoteTensorHandle) -> StatusError:
+    return invalid(
+        f"Unable to find the relevant tensor remote_handle: Op ID: {handle.op_id}, Output num: {handle.output_num}. "
+        "It was freed, or the op that makes it failed, or the task that held it has been replaced"
+    )
+
+
+def _origin(task: Task) -> str:
+    """ParameterServerStrategy tells from these words, which are TensorFlow's, which task it has lost."""
+    return f"\nAdditional GRPC error information from remote target {task.tf_name}"

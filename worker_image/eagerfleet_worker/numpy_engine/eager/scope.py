@@ -1,0 +1,63 @@
+"""Cancellation, which spreads from a context or a call to all the work under it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from eagerfleet_proto.status import Code, StatusError
+from eagerfleet_worker.numpy_engine.eager import threads
+from eagerfleet_worker.numpy_engine.eager.promise import Promise, copy_of
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+
+class Scope:
+    __slots__ = ("_callbacks", "error")
+
+    def __init__(self) -> None:
+        self.error: StatusError | None = None
+        self._callbacks: dict[object, Callable[[StatusError], object]] = {}
+
+    def check(self) -> None:
+        if self.error:
+            raise copy_of(self.error)
+
+    def cancel(self, error: StatusError) -> None:
+        """The first error stands."""
+        self.error = self.error or copy_of(error)
+        for token in list(self._callbacks):
+            if callback := self._callbacks.pop(token, None):
+                callback(self.error)
+
+    def on_cancel(self, callback: Callable[[StatusError], object]) -> Callable[[], object]:
+        """Calls back at once if the scope is cancelled already. Returns what withdraws the callback."""
+        token = object()
+        self._callbacks[token] = callback
+        if self.error and self._callbacks.pop(token, None):
+            callback(self.error)
+        return lambda: self._callbacks.pop(token, None)
+
+    def bind(self, promise: Promise[T]) -> Promise[T]:
+        """Makes the promise fail when the scope is cancelled."""
+        withdraw = self.on_cancel(promise.fail)
+        promise.add_done_callback(lambda _: withdraw())
+        return promise
+
+    def wait(self, promise: Promise[T] | Future[T], timeout: float | None = None) -> T:
+        """The promise's result. Raises if the scope is cancelled or the time is up, and leaves the promise as it is."""
+        if not promise.done():
+            woken = threading.Event()
+            withdraw = self.on_cancel(lambda _: woken.set())
+            promise.add_done_callback(lambda _: woken.set())
+            threads.step_aside()
+            woken.wait(timeout)
+            withdraw()
+            if not promise.done():
+                self.check()
+                raise StatusError(Code.DEADLINE_EXCEEDED, f"No answer came within {timeout:g} s")
+        return promise.result()

@@ -1,0 +1,113 @@
+"""What a kernel can reach besides its inputs: variables, other resources, and files."""
+
+import sys
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.tensorflow.tensors import Array, ResourceHandle
+
+# The `shared_name` by which TensorFlow asks for a new resource every time.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+R = TypeVar("R")
+
+
+class Variable:
+    """Hold `lock` to change `value`. An array that was read from it never changes afterwards."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        # None until the first assignment.
+        self.value: Any = None
+
+    def writable(self) -> Array:
+        """The value, to be changed in place under `lock`. It is copied first if anyone else can see it."""
+        flags = self.value.flags
+        private = flags.owndata and flags.writeable and flags.c_contiguous
+        del flags
+        if not private or self._references() > _UNSHARED:
+            self.value = self.value.copy()
+        return self.value  # type: ignore[no-any-return]
+
+    def _references(self) -> int:
+        return sys.getrefcount(self.value)
+
+
+def _references_when_unshared() -> int:
+    variable = Variable()
+    variable.value = np.zeros(1)
+    return variable._references()
+
+
+_UNSHARED = _references_when_unshared()
+
+
+class Resources:
+    """The resources that one context sees. Contexts that share variables by name share one of these."""
+
+    # A handle may come back from another task, or another context, as no more than a name.
+    _anonymous: ClassVar[weakref.WeakValueDictionary[str, Any]] = weakref.WeakValueDictionary()
+
+    def __init__(self) -> None:
+        self.named: dict[tuple[str, str], Any] = {}
+
+    def adopt(self, handle: ResourceHandle, resource: object) -> ResourceHandle:
+        """Returns a handle under a new name, which keeps `resource` alive."""
+        name = f"_Anonymous{uuid.uuid4().hex}"
+        self._anonymous[name] = resource
+        return replace(handle, name=name, owned=resource)
+
+    def find(self, handle: ResourceHandle) -> Any:
+        return handle.owned or self.named.get((handle.container, handle.name)) or self._anonymous.get(handle.name)
+
+    def find_or_create(self, handle: ResourceHandle, create: Callable[[], Any]) -> Any:
+        if found := self.find(handle):
+            return found
+        if handle.name.startswith("_Anonymous"):
+            raise missing(handle)
+        return self.named.setdefault((handle.container, handle.name), create())
+
+    def discard(self, handle: ResourceHandle) -> bool:
+        return self.named.pop((handle.container, handle.name), None) is not None
+
+
+def missing(handle: ResourceHandle, code: Code = Code.NOT_FOUND) -> StatusError:
+    return StatusError(
+        code, f"Could not find variable {handle.name} in container {handle.container}: deleted, or never initialized"
+    )
+
+
+@dataclass(frozen=True)
+class Environment:
+    # The full name of the device that runs the op.
+    device: str
+    resources: Resources = field(default_factory=Resources)
+    file_roots: Sequence[str] = ()
+    # How far each seeded random op has drawn. Keep one Environment for the life of a context, so that it draws on.
+    drawn: dict[Any, int] = field(default_factory=dict)
+
+    def resource(self, handle: ResourceHandle, kind: type[R], *, create: bool = False) -> R:
+        if handle.owned is None and handle.device != self.device:
+            raise invalid(
+                f"Trying to access resource {handle.name} located in device {handle.device} from {self.device}"
+            )
+        found = self.resources.find_or_create(handle, kind) if create else self.resources.find(handle)
+        if found is None:
+            raise missing(handle)
+        if not isinstance(found, kind):
+            raise invalid(f"Resource {handle.name} is a {type(found).__name__}, not a {kind.__name__}")
+        return found
+
+    def variable(self, handle: ResourceHandle) -> Variable:
+        """A variable that has a value."""
+        variable = self.resource(handle, Variable)
+        if variable.value is None:
+            raise missing(handle)
+        return variable

@@ -1,0 +1,179 @@
+"""Finds an op's kernel, checks the call, and turns whatever goes wrong into a status that names the op."""
+
+import functools
+import importlib
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.tensorflow.signatures import Output, Signature, signature_of
+from eagerfleet_proto.tensorflow.tensors import DType, ResourceHandle, Value, Variant
+from eagerfleet_worker.numpy_engine.kernels.environment import Environment
+from eagerfleet_worker.numpy_engine.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
+
+Run: TypeAlias = Callable[[Environment, Sequence[Any]], list[Value]]
+
+# The family of each built-in op, written by tools/generate_ops.py.
+FAMILIES = Path(__file__).with_name("families.json")
+
+
+class Kernel:
+    """One op. Attributes are Python values, as `eagerfleet_proto.tensorflow.attrs` decodes them."""
+
+    name: str
+
+    def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """For each output, in order: the name of its argument and its index there, as function nodes refer to it."""
+        raise NotImplementedError
+
+    def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        """Does all the work that depends on attributes and input types alone."""
+        raise NotImplementedError
+
+    def bind(self, attrs: Mapping[str, Any]) -> "BoundKernel":
+        return BoundKernel(self, attrs)
+
+
+class BoundKernel:
+    """A kernel with its attributes. Keep it, since its first call costs the most. Threads may share it."""
+
+    def __init__(self, kernel: Kernel, attrs: Mapping[str, Any]) -> None:
+        self._kernel = kernel
+        self._attrs = attrs
+        self._prepared: dict[tuple[DType, ...], Run] = {}
+
+    def __call__(self, env: Environment, inputs: Sequence[Value]) -> list[Value]:
+        """Raises nothing but StatusError."""
+        dtypes = tuple([value.dtype for value in inputs])
+        try:
+            run = self._prepared.get(dtypes)
+            if run is None:
+                run = self._kernel.prepare(self._attrs, dtypes)
+                if len(self._prepared) < 32:
+                    self._prepared[dtypes] = run
+            return run(env, inputs)
+        except Exception as error:
+            raise _status(self._kernel.name, error) from error
+
+
+def _status(op: str, error: Exception) -> StatusError:
+    match error:
+        case StatusError():
+            return StatusError(error.code, f"{op}: {error}")
+        case AttributeError() if isinstance(error.obj, ResourceHandle | Variant):
+            return _status(op, unimplemented("this op for resources and variants"))
+        case MemoryError():
+            return StatusError(Code.RESOURCE_EXHAUSTED, f"{op}: out of memory. {error}")
+        case ValueError() | IndexError() | TypeError() | ArithmeticError():
+            return invalid(f"{op}: {error}")
+    return StatusError(Code.INTERNAL, f"{op}: {type(error).__name__}: {error}")
+
+
+class BuiltinKernel(Kernel):
+    def __init__(self, name: str, family: str) -> None:
+        importlib.import_module(f"{__package__}.families.{family}")
+        self.name = name
+        self.signature = _signature(name)
+        self._implementation = IMPLEMENTATIONS[name]
+        self._keywords = inspect.getfullargspec(self._implementation.function).kwonlyargs
+
+    def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        return [(output.name, output.position) for output in _outputs(self.name, self.signature, attrs)]
+
+    def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        signature = self.signature
+        attrs = signature.complete(attrs, dtypes)
+        keywords = {name: attrs[name] for name in self._keywords if name in attrs}
+        if "attrs" in self._keywords:
+            keywords["attrs"] = attrs
+        function = self._implementation.function
+        if keywords:
+            function = functools.partial(function, **keywords)
+        takes_env = "env" in self._keywords
+        widen = self._implementation.widen and any(map(is_half, dtypes))
+        groups = self._groups(attrs)
+        types = [dtype for argument in signature.outputs for dtype in signature.types(argument, attrs)]
+        single = len(signature.outputs) == 1 and not signature.is_list(signature.outputs[0])
+        converters = [functools.partial(_opaque if dtype.names else np.asarray, dtype=dtype) for dtype in types]
+
+        def run(env: Environment, inputs: Sequence[Any]) -> list[Value]:
+            if widen:
+                inputs = [x.astype(np.float32) if is_half(x.dtype) else x for x in inputs]
+            if groups:
+                inputs = [inputs[group] for group in groups]
+            result = function(*inputs, env=env) if takes_env else function(*inputs)
+            if single:
+                return [converters[0](result)]
+            return [convert(value) for convert, value in zip(converters, result or (), strict=True)]
+
+        return run
+
+    def _groups(self, attrs: Mapping[str, Any]) -> list[int | slice]:
+        """Where each argument is among the inputs, if any of them is a list."""
+        if not any(map(self.signature.is_list, self.signature.inputs)):
+            return []
+        groups: list[int | slice] = []
+        position = 0
+        for argument in self.signature.inputs:
+            length = self.signature.length(argument, attrs)
+            groups.append(slice(position, position + length) if self.signature.is_list(argument) else position)
+            position += length
+        return groups
+
+
+def _outputs(op: str, signature: Signature, attrs: Mapping[str, Any]) -> list[Output]:
+    try:
+        return signature.list_outputs(attrs)
+    except StatusError as error:
+        raise _status(op, error) from None
+
+
+def _signature(op: str) -> Signature:
+    signature = signature_of(op)
+    if signature is None:
+        raise unimplemented(f"the op {op}")
+    return signature
+
+
+def _opaque(value: Any, dtype: DType) -> Any:
+    """Handles and variants pass as they are. NumPy would put them into arrays, which are no tensors."""
+    if isinstance(value, np.ndarray | np.generic) or value.dtype != dtype:
+        raise unimplemented("this op for resources and variants")
+    return value
+
+
+class KernelTable:
+    """The built-in kernels, loaded by family on first use, and those of the user's `modules`, which take precedence."""
+
+    def __init__(self, modules: Iterable[str] = ()) -> None:
+        self._kernels: dict[str, Kernel] = {}
+        self._families: dict[str, str] = json.loads(FAMILIES.read_bytes())
+        if modules:
+            from eagerfleet_worker.numpy_engine.kernels import custom  # It imports this module, and the client library.
+
+            self._kernels.update(custom.load(modules))
+
+    def __contains__(self, op: str) -> bool:
+        return op in self._kernels or op in self._families
+
+    def names(self) -> list[str]:
+        return sorted({*self._kernels, *self._families})
+
+    def outputs(self, op: str, attrs: Mapping[str, Any]) -> list[Output]:
+        """Knows all of TensorFlow's ops, with a kernel here or not."""
+        kernel = self._kernels.get(op)
+        if kernel is None or isinstance(kernel, BuiltinKernel):
+            return _outputs(op, _signature(op), attrs)
+        return [Output(name, position, None) for name, position in kernel.outputs(attrs)]
+
+    def lookup(self, op: str) -> Kernel:
+        if op not in self._kernels:
+            if op not in self._families:
+                raise unimplemented(f"the op {op}")
+            self._kernels[op] = BuiltinKernel(op, self._families[op])
+        return self._kernels[op]
