@@ -1,13 +1,12 @@
 """Adds ops to the `numpy` engine. Name the module that defines them in the job's `kernels`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 __all__ = ["kernel"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# By op: its function, and the names of its outputs. The engine reads this after importing the modules.
 _REGISTERED: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {}
 
 
@@ -30,3 +29,8 @@ def kernel(op: str, *, outputs: Sequence[str] = ("output",)) -> Callable[[_Funct
         return function
 
     return register
+
+
+def registered() -> Mapping[str, tuple[Callable[..., Any], tuple[str, ...]]]:
+    """The function and the output names of each op registered so far. The engine reads this after its imports."""
+    return _REGISTERED

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerfleet.kernels import _REGISTERED
+from eagerfleet.kernels import registered
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.tensors import DType, Value
@@ -21,7 +21,7 @@ def load(modules: Iterable[str]) -> dict[str, Kernel]:
             importlib.import_module(module)
         except Exception as error:
             raise ImportError(f"Cannot import {module}, which the job's `kernels` names: {error!r}") from error
-    return {op: CustomKernel(op, function, outputs) for op, (function, outputs) in _REGISTERED.items()}
+    return {op: CustomKernel(op, function, outputs) for op, (function, outputs) in registered().items()}
 
 
 class CustomKernel(Kernel):
