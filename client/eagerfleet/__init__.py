@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from eagerfleet._coordination.relay import LeaderRelay
     from eagerfleet._eager.checkpoint import CheckpointReader, restore_checkpoint, save_checkpoint
     from eagerfleet._eager.context import Context, connect
-    from eagerfleet._eager.devices import Call, CustomDevice, ParallelDevice
+    from eagerfleet._eager.devices import Call, CustomDevice
     from eagerfleet._eager.fleet import Health
-    from eagerfleet._eager.function import Function, RunMetadata
+    from eagerfleet._eager.function import Function
+    from eagerfleet._eager.parallel import ParallelDevice
     from eagerfleet._eager.tape import GradientTape
     from eagerfleet._eager.tensor import Tensor
+    from eagerfleet._eager.trace import RunMetadata
     from eagerfleet._eager.variable import Variable
     from eagerfleet._errors import (
         CollectiveError,
@@ -49,8 +51,8 @@ _HOMES = {
     "LeaderRelay": "._coordination.relay",
     "MembershipChanged": "._errors",
     "OpError": "._errors",
-    "ParallelDevice": "._eager.devices",
-    "RunMetadata": "._eager.function",
+    "ParallelDevice": "._eager.parallel",
+    "RunMetadata": "._eager.trace",
     "TaskLostError": "._errors",
     "TaskState": "._coordination.client",
     "Tensor": "._eager.tensor",

@@ -18,13 +18,15 @@ from google.protobuf.message import DecodeError
 from eagerfleet._cluster.endpoint import find_endpoint
 from eagerfleet._cluster.follower import Follower
 from eagerfleet._eager.copied import CopiedVariable
-from eagerfleet._eager.devices import CustomDevice, ParallelDevice
+from eagerfleet._eager.devices import CustomDevice
 from eagerfleet._eager.dispatch import Dispatcher, device_name
 from eagerfleet._eager.fleet import Fleet, Health, membership_of
-from eagerfleet._eager.function import Function, RunMetadata
+from eagerfleet._eager.function import Function
 from eagerfleet._eager.link import CLOSED, Terms
+from eagerfleet._eager.parallel import ParallelDevice
 from eagerfleet._eager.tape import GradientTape
 from eagerfleet._eager.tensor import LOCAL, Tensor, as_dtype
+from eagerfleet._eager.trace import RunMetadata
 from eagerfleet._eager.variable import TaskVariable, Variable
 from eagerfleet._errors import DeadlineExceededError, Error, OpError
 from eagerfleet_proto.control.membership import Task
@@ -201,7 +203,9 @@ class Context:
             raise OpError(Code.INVALID_ARGUMENT, f"copies is a number from 1 up, not {copies!r}")
         value = self._dispatcher.tensor(initial, None if dtype is None else as_dtype(dtype))
         with self._placed(device):
-            return TaskVariable(value, name or None) if copies == 1 else CopiedVariable(value, name or None, copies)
+            if copies == 1:
+                return TaskVariable(self._dispatcher, value, name or None)
+            return CopiedVariable(self._dispatcher, value, name or None, copies)
 
     def execute(self, op: str, /, *inputs: Any, **attrs: Any) -> Any:
         """Runs any op by its TensorFlow name. Returns its output, a list if it has several, or None."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from eagerfleet._eager import remote
+from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.lanes import Pending
 from eagerfleet._eager.link import OUTAGES, seconds_until
 from eagerfleet._eager.op import Op
@@ -26,9 +27,9 @@ CATCH_UP_SECONDS = 0.05
 
 
 class CopiedVariable(Variable):
-    def __init__(self, initial: Tensor, name: str | None, copies: int) -> None:
-        device = initial.dispatcher.place([])
-        super().__init__(initial, name or f"variable_{secrets.token_hex(8)}", str(device))
+    def __init__(self, dispatcher: Dispatcher, initial: Tensor, name: str | None, copies: int) -> None:
+        device = dispatcher.place([])
+        super().__init__(dispatcher, initial, name or f"variable_{secrets.token_hex(8)}", str(device))
         self._fleet = self.dispatcher.fleet
         if not self._fleet.terms.is_followed:
             raise Error("copies need a context that follows its Cluster: use eagerfleet.connect()")

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +12,12 @@ from eagerfleet._eager.devices import Call, CustomDevice, Held
 from eagerfleet._eager.fleet import Fleet
 from eagerfleet._eager.lanes import Lanes, Pending
 from eagerfleet._eager.op import Op, bind
+from eagerfleet._eager.scope import Scope
 from eagerfleet._eager.tensor import LOCAL, Operand, Tensor, as_array
 from eagerfleet._errors import Error, OpError
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
 from eagerfleet_proto.tensorflow.tensors import RESOURCE, DType, dtype_name
-
-if TYPE_CHECKING:
-    from eagerfleet._eager.function import RunMetadata
-    from eagerfleet._eager.tape import GradientTape
-    from eagerfleet._eager.trace import Trace
 
 FIRST_CPU = DeviceName(replica=0, type="CPU", number=0)
 
@@ -35,30 +29,12 @@ def device_name(text: str | None) -> DeviceName:
         raise OpError(Code.INVALID_ARGUMENT, str(error)) from None
 
 
-class Scope(threading.local):
-    """What the `with` blocks around this thread have set."""
-
-    device = LOCAL
-    is_async = False
-    trace: Trace | None = None
-    tapes: tuple[GradientTape, ...] = ()
-    metadata: list[RunMetadata] | None = None
-
-    @contextmanager
-    def changed(self, **settings: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in settings}
-        vars(self).update(settings)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
-
-
 class Dispatcher:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.scope = Scope()
         self.lanes = Lanes()
+        self.raise_unread_error = self.lanes.raise_unread_error
         self.custom_devices: dict[DeviceName, CustomDevice] = {}
 
     def tensor(self, value: Any, dtype: DType | None = None) -> Tensor:
@@ -144,7 +120,7 @@ class Dispatcher:
                 else device.copy_in(self.off_custom_device(tensor))
                 for tensor in inputs
             ]
-            results = device.execute(Call(self, op), values)
+            results = device.execute(Call(op, self.scope, self.dispatch), values)
         if len(results) != len(op.output_dtypes):
             raise OpError(
                 Code.INTERNAL, f"{name} gave {len(results)} of the {len(op.output_dtypes)} outputs of {op.name}"

@@ -8,29 +8,18 @@ import secrets
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.fleet import Fleet
 from eagerfleet._eager.op import Op
 from eagerfleet._eager.tensor import Operand, Tensor
-from eagerfleet._eager.trace import Trace
+from eagerfleet._eager.trace import RunMetadata, Trace
 from eagerfleet._errors import Error
-from eagerfleet_proto.stubs.tf_graph_pb2 import GraphDef
-
-if TYPE_CHECKING:
-    from eagerfleet._eager.dispatch import Dispatcher
 
 MAX_TRACES = 64
-
-
-@dataclass(frozen=True)
-class RunMetadata:
-    """One call of a function, and its graph by the full name of each device."""
-
-    function: str
-    partition_graphs: dict[str, GraphDef]
 
 
 @dataclass(frozen=True)
@@ -75,7 +64,9 @@ class Function:
         if scope.tapes or scope.trace is not None or home in dispatcher.custom_devices:
             return self._body(*given[0], **given[1])
         key = (home, scope.device, repr(map_leaves(lambda _: None, given)), *map(_kind_of, _leaves(given)))
-        traced = self._traces.pop(key, None) or self._trace(Trace(dispatcher, self._new_name(), home), given)
+        traced = self._traces.pop(key, None) or self._trace(
+            Trace(dispatcher, self._new_name(), home, dispatcher.custom_devices), given
+        )
         self._traces[key] = traced
         for unused in list(self._traces)[:-MAX_TRACES]:
             self._traces.pop(unused, None)

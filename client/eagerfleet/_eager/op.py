@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from eagerfleet._eager.tensor import Operand, Tensor, as_array, as_dtype
+from eagerfleet._eager.tensor import Operand, OpRunner, Tensor, as_array, as_dtype
 from eagerfleet._errors import OpError, reported
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.status import Code, invalid
@@ -18,9 +18,6 @@ from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef
 from eagerfleet_proto.tensorflow import attrs as attr_codec
 from eagerfleet_proto.tensorflow.signatures import Argument, Signature, signature_of
 from eagerfleet_proto.tensorflow.tensors import RESOURCE, DType, Shape
-
-if TYPE_CHECKING:
-    from eagerfleet._eager.dispatch import Dispatcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +44,7 @@ class Op:
         return self.name.startswith("Collective")
 
 
-def bind(dispatcher: Dispatcher, name: str, arguments: Sequence[Any], attrs: dict[str, Any]) -> tuple[Op, list[Tensor]]:
+def bind(dispatcher: OpRunner, name: str, arguments: Sequence[Any], attrs: dict[str, Any]) -> tuple[Op, list[Tensor]]:
     signature = _signature(name)
     if signature is None:
         if "output_dtypes" not in attrs:
@@ -115,7 +112,7 @@ def _attribute_item(kind: str, value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _inputs(dispatcher: Dispatcher, signature: Signature, values: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+def _inputs(dispatcher: OpRunner, signature: Signature, values: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
     """Plain values take the type of the tensors that they must match. Adds the lengths of lists to `attrs`."""
     if len(values) != len(signature.inputs):
         raise invalid(f"it takes the inputs {[argument.name for argument in signature.inputs]}, not {len(values)}")

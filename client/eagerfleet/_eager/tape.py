@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.function import map_leaves
 from eagerfleet._eager.gradients import CONSTANT, GRADIENTS, Step
 from eagerfleet._eager.op import Op
+from eagerfleet._eager.scope import Recorder
 from eagerfleet._eager.tensor import Operand, Tensor
 from eagerfleet._errors import Error, OpError
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.tensors import DType
-
-if TYPE_CHECKING:
-    from eagerfleet._eager.dispatch import Dispatcher
 
 READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 
@@ -84,5 +83,5 @@ class GradientTape:
         key: Operand = getattr(source, "handle", source)
         return key
 
-    def _other_tapes(self) -> tuple[GradientTape, ...]:
+    def _other_tapes(self) -> tuple[Recorder, ...]:
         return tuple(tape for tape in self._dispatcher.scope.tapes if tape is not self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
 from eagerfleet_proto.tensorflow.tensors import STRING, Array, DType
-
-if TYPE_CHECKING:
-    from eagerfleet._eager.dispatch import Dispatcher
 
 LOCAL = DeviceName()
 DLPACK_CPU = (1, 0)
@@ -77,6 +74,22 @@ class Content(ABC):
     def fetch(self) -> Array: ...
 
 
+class OpRunner(Protocol):
+    """What a tensor needs of its context in order to run ops. `Dispatcher` implements it."""
+
+    def tensor(self, value: Any, dtype: DType | None = None) -> Tensor:
+        """Converts a value to a tensor."""
+
+    def call(self, name: str, /, *arguments: Any, **attrs: Any) -> list[Tensor]:
+        """Runs an op, and returns its outputs."""
+
+    def apply(self, name: str, /, *arguments: Any, **attrs: Any) -> Tensor:
+        """Runs an op that has one output, and returns that."""
+
+    def raise_unread_error(self) -> None:
+        """Raises the error of an async op that has no output through which to report it."""
+
+
 def _unary(op: str) -> Callable[[Operand], Tensor]:
     return lambda x: x.dispatcher.apply(op, x)
 
@@ -92,7 +105,7 @@ def _reflected(op: str) -> Callable[[Operand, Any], Tensor]:
 class Operand(ABC):
     """The operators that tensors and variables share. `==` compares identities, so both can be keys."""
 
-    dispatcher: Dispatcher
+    dispatcher: OpRunner
     dtype: DType
     # Makes `array + tensor` our op, where NumPy would fetch the tensor.
     __array_ufunc__ = None
@@ -186,7 +199,7 @@ class Operand(ABC):
 class Tensor(Operand):
     """A value that never changes. It stays on its task until the last reference to it is dropped."""
 
-    def __init__(self, dispatcher: Dispatcher, dtype: DType, place: DeviceName, content: Array | Content) -> None:
+    def __init__(self, dispatcher: OpRunner, dtype: DType, place: DeviceName, content: Array | Content) -> None:
         self.dispatcher = dispatcher
         self.dtype = dtype
         self.place = place
@@ -220,7 +233,7 @@ class Tensor(Operand):
 
     def numpy(self) -> Array:
         value = self.content if isinstance(self.content, np.ndarray) else self.content.fetch()
-        self.dispatcher.lanes.raise_unread_error()
+        self.dispatcher.raise_unread_error()
         return np.array(value)
 
     def __dlpack__(self, **options: Any) -> Any:

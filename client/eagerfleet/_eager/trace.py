@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from eagerfleet._eager.op import Op
-from eagerfleet._eager.tensor import Content, Tensor
+from eagerfleet._eager.tensor import Content, OpRunner, Tensor
 from eagerfleet._errors import Error
 from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef, GraphDef
 from eagerfleet_proto.tensorflow import attrs, tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
 from eagerfleet_proto.tensorflow.tensors import Array, DType
 
-if TYPE_CHECKING:
-    from eagerfleet._eager.dispatch import Dispatcher
+
+@dataclass(frozen=True)
+class RunMetadata:
+    """One call of a function, and its graph by the full name of each device."""
+
+    function: str
+    partition_graphs: dict[str, GraphDef]
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,9 @@ class Symbol(Content):
 
 
 class Trace:
-    def __init__(self, dispatcher: Dispatcher, name: str, home: DeviceName) -> None:
+    def __init__(
+        self, dispatcher: OpRunner, name: str, home: DeviceName, custom_devices: Container[DeviceName]
+    ) -> None:
         self.function = FunctionDef()
         self.function.signature.name = name
         # Where the call goes, and where its outputs end up.
@@ -52,6 +59,7 @@ class Trace:
         self.captured: dict[Tensor, str] = {}
         self.devices = {home}
         self._dispatcher = dispatcher
+        self._custom_devices = custom_devices
         # The device and the type of every tensor in the graph, by name.
         self._sources: dict[str, tuple[DeviceName, DType]] = {}
         self._last_effect: str | None = None
@@ -61,7 +69,7 @@ class Trace:
         return Tensor(self._dispatcher, like.dtype, self.home, symbol)
 
     def add(self, op: Op, inputs: Sequence[Tensor], device: DeviceName) -> list[Tensor]:
-        if op.signature is None or device in self._dispatcher.custom_devices:
+        if op.signature is None or device in self._custom_devices:
             raise Error(f"{op.name} on {device} cannot be traced: a graph holds TensorFlow's ops, on tasks")
         names = [self._name_of(tensor, device) for tensor in inputs]
         # Ops with effects run in the order of the program.

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.op import bind
 from eagerfleet._eager.tensor import Operand, Tensor
 from eagerfleet._errors import OpError
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.tensors import Array, dtype_name
-
-if TYPE_CHECKING:
-    pass
 
 # TensorFlow's name for a variable that is shared with nobody, and goes with its last handle.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -21,8 +19,10 @@ ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 class Variable(Operand):
     """A tensor that can be changed. Its type and shape are fixed. `Context.variable` makes one."""
 
-    def __init__(self, initial: Tensor, name: str | None, device: str) -> None:
-        self.dispatcher = initial.dispatcher
+    dispatcher: Dispatcher
+
+    def __init__(self, dispatcher: Dispatcher, initial: Tensor, name: str | None, device: str) -> None:
+        self.dispatcher = dispatcher
         self.dtype = initial.dtype
         self.name = name
         self.device = device
@@ -72,10 +72,10 @@ class Variable(Operand):
 class TaskVariable(Variable):
     """TensorFlow's own resource variable. It is lost with its task."""
 
-    def __init__(self, initial: Tensor, name: str | None) -> None:
-        apply = initial.dispatcher.apply
+    def __init__(self, dispatcher: Dispatcher, initial: Tensor, name: str | None) -> None:
+        apply = dispatcher.apply
         self.handle = apply("VarHandleOp", dtype=initial.dtype, shape=initial.shape, shared_name=name or ANONYMOUS)
-        super().__init__(initial, name, self.handle.device)
+        super().__init__(dispatcher, initial, name, self.handle.device)
         if name is None or not apply("VarIsInitializedOp", self.handle):
             self.assign(initial)
         elif (found := self._read(inline=False).shape) != self.shape:

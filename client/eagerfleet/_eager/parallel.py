@@ -1,0 +1,67 @@
+"""The parallel device: a custom device that runs each op on several real ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eagerfleet._eager.devices import Call, CustomDevice, Held
+from eagerfleet._eager.dispatch import Dispatcher
+from eagerfleet._eager.tensor import LOCAL, Tensor
+from eagerfleet._errors import OpError
+from eagerfleet_proto.status import Code
+from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
+
+
+class ParallelDevice(CustomDevice):
+    """Holds one tensor on each component, and runs each op on all of them at once."""
+
+    def __init__(self, dispatcher: Dispatcher, name: DeviceName, components: Sequence[DeviceName]) -> None:
+        self.name = str(name)
+        self.components = [str(component) for component in components]
+        self._dispatcher, self._place = dispatcher, name
+
+    def __repr__(self) -> str:
+        return f"<ParallelDevice of {', '.join(self.summary())}>"
+
+    def summary(self) -> list[str]:
+        """The components' names, with job, replica and task only where they differ."""
+        names = [parse_device(component) for component in self.components]
+        alike = {part: None for part in ("job", "replica", "task") if len({getattr(name, part) for name in names}) == 1}
+        return [str(name._replace(**alike)) for name in names]
+
+    def pack(self, values: Sequence[Any]) -> Tensor:
+        parts = [self._dispatcher.tensor(value) for value in values]
+        if len(parts) != len(self.components) or len({part.dtype for part in parts}) != 1:
+            raise OpError(Code.INVALID_ARGUMENT, f"{self!r} packs one tensor for each, all of one type, not {parts}")
+        placed = []
+        for part, component in zip(parts, self.components, strict=True):
+            with self._dispatcher.scope.changed(device=parse_device(component), tapes=()):
+                placed.append(part if part.device == component else self._dispatcher.apply("Identity", part))
+        return Tensor(self._dispatcher, parts[0].dtype, self._place, Held(self, placed))
+
+    def unpack(self, value: Any) -> list[Tensor]:
+        tensor = self._dispatcher.tensor(value)
+        if not isinstance(tensor.content, Held) or tensor.content.device is not self:
+            raise OpError(Code.INVALID_ARGUMENT, f"{tensor!r} is not on {self!r}")
+        return list(tensor.content.value)
+
+    def execute(self, call: Call, inputs: Sequence[Sequence[Tensor]]) -> list[Sequence[Tensor]]:
+        scope = self._dispatcher.scope
+        with scope.changed(is_async=True, device=LOCAL):
+            results = [
+                call.run([parts[index] for parts in inputs], component)
+                for index, component in enumerate(self.components)
+            ]
+        if not scope.is_async:
+            self._dispatcher.lanes.drain()
+        return list(zip(*results, strict=True))
+
+    def copy_in(self, tensor: Tensor) -> list[Tensor]:
+        return [tensor] * len(self.components)
+
+    def copy_out(self, value: Sequence[Tensor]) -> Tensor:
+        raise OpError(Code.INVALID_ARGUMENT, f"a tensor on {self!r} has a value for each component: unpack it")
+
+    def shape(self, value: Sequence[Tensor]) -> tuple[int, ...]:
+        if len(shapes := {part.shape for part in value}) != 1:
+            raise OpError(Code.INVALID_ARGUMENT, f"the components differ in shape: {sorted(shapes)}")
+        return shapes.pop()
