@@ -20,6 +20,8 @@ from eagerfleet._errors import DeadlineExceededError, Error
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.rpc import join_address, split_address
 from eagerfleet_runtime.reservation import Reservation
+from eagerfleet_runtime.threads import spawn
+from eagerfleet_runtime.timing import Backoff, Deadline
 
 __all__ = ["Connection", "connect"]
 
@@ -27,6 +29,7 @@ _CLIENT_JOB = "localhost"
 _SERVING_ENGINES = ("numpy", "tensorflow")
 _POLL_SECONDS = 0.1
 _PROBE_SECONDS = 2.0
+_CLOSE_SECONDS = 20.0
 
 _log = logging.getLogger(__name__)
 # TensorFlow has one context to a process.
@@ -48,7 +51,7 @@ def connect(*, address: str | None = None, token: str | None = None, timeout: fl
         raise Error("TensorFlow follows a Cluster already: close that connection first")
     connection = Connection(endpoint)
     try:
-        connection._start(timeout)
+        connection._start(Deadline(timeout))
     except BaseException:
         connection.close()
         raise
@@ -61,10 +64,12 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self._epoch = 0
         self._holders: Mapping[Task, _Holder] = {}
+        # Why the next epoch has not been reached yet, and why it never will be.
         self._obstacle = ""
+        self._failure = ""
         self._updated = threading.Condition()
         self._closed = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._threads: list[threading.Thread] = []  # noqa: TID251 (only the type)
         self._follower = Follower(endpoint)
         atexit.register(self.close)
 
@@ -86,11 +91,13 @@ class Connection:
     def wait_for_epoch(self, epoch: int, timeout: float = 60.0) -> int:
         """Waits until TensorFlow is at that epoch or a later one, and returns the one reached."""
         with self._updated:
-            self._updated.wait_for(lambda: self._epoch >= epoch or self._closed.is_set(), timeout)
+            self._updated.wait_for(lambda: self._epoch >= epoch or self._closed.is_set() or self._failure, timeout)
         if self._epoch >= epoch:
             return self._epoch
         if self._closed.is_set():
             raise Error("the connection to the Cluster is closed")
+        if self._failure:
+            raise Error(self._failure)
         why = f": {self._obstacle}" if self._obstacle else ""
         raise DeadlineExceededError(f"the epoch is still {self._epoch}, not {epoch}, after {timeout:g} s{why}")
 
@@ -102,40 +109,53 @@ class Connection:
             self._updated.notify_all()
         atexit.unregister(self.close)
         self._follower.close()
+        deadline = Deadline(_CLOSE_SECONDS)
         for thread in self._threads:
-            thread.join(10)
+            thread.join(deadline.left)
         _in_use.release()
 
-    def _start(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        if not any(job.engine in _SERVING_ENGINES for job in self._follower.first(timeout).jobs.values()):
+    def _start(self, deadline: Deadline) -> None:
+        first = self._follower.first(deadline.seconds)
+        # During a roll a task's engine can differ from its job's. A job without tasks may yet be scaled up.
+        if not _serving(first) and not any(job.engine in _SERVING_ENGINES for job in first.jobs.values()):
             raise Error("the Cluster has no job with `engine: numpy` or `engine: tensorflow`")
         tf, context = _tensorflow()
+        backoff = Backoff(_POLL_SECONDS / 4, _POLL_SECONDS)
         while True:
             membership = self._follower.membership
             holders = _serving(membership)
             absent = [task for task, holder in holders.items() if not _is_listening(holder)]
             if holders and not absent:
                 break
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 missing = ", ".join(map(str, absent)) or "any task"
-                raise DeadlineExceededError(f"no answer from {missing} within {timeout:g} s")
-            time.sleep(_POLL_SECONDS)
+                raise DeadlineExceededError(f"no answer from {missing} within {deadline.seconds:g} s")
+            time.sleep(backoff.next())
         if context.get_server_def() is None:
             _join(tf, holders)
         else:
             _update(tf, context, holders)
         self._epoch, self._holders = membership.epoch, holders
-        for work in (self._keep_up, self._cut_off_lost_tasks):
-            self._threads.append(threading.Thread(target=work, daemon=True))
-            self._threads[-1].start()
+        self._threads = [
+            spawn("eagerfleet-tensorflow-updates", self._keep_up, on_failure=self._fail),
+            spawn("eagerfleet-tensorflow-losses", self._cut_off_lost_tasks, on_failure=self._fail),
+        ]
+
+    def _fail(self, error: Exception) -> None:
+        """Records why TensorFlow is no longer kept up to date, for `wait_for_epoch` to raise."""
+        with self._updated:
+            cause = str(error) if isinstance(error, Error) else f"internal error: {error!r}"
+            self._failure = self._failure or f"TensorFlow no longer follows the Cluster: {cause}"
+            self._updated.notify_all()
 
     def _keep_up(self) -> None:
-        with suppress(Error):  # The follower has ended.
+        try:
             while not self._closed.is_set():
                 membership = self._follower.wait(lambda membership: membership.epoch > self._epoch, 60)
                 if membership and not self._adopt(membership):
                     self._closed.wait(_POLL_SECONDS)
+        except Error as error:  # The follower was closed or refused, or has failed.
+            self._fail(error)
 
     def _adopt(self, membership: Membership) -> bool:
         """A lost task stays listed until its successor serves. Without it, TensorFlow would run its ops elsewhere."""
@@ -168,7 +188,7 @@ class Connection:
             held = {slot.address for slot in membership.slots.values() if slot.member}
             return {holder.address for holder in self._holders.values()} - held
 
-        with suppress(Error):
+        with suppress(Error):  # The follower has ended, which `_keep_up` reports.
             while not self._closed.wait(_POLL_SECONDS):
                 if membership := self._follower.wait(lost, 1):
                     _cut_connections(lost(membership))

@@ -8,7 +8,7 @@ import eagerfleet as ef
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_runtime.reservation import Reservation
-from tests.client.support import T0, T1, T2, Steered, gauge, in_background, refused
+from tests.client.support import T0, T1, T2, Steered, cpu, gauge, in_background, refused
 from tests.support.waiting import eventually
 
 
@@ -109,6 +109,13 @@ def test_waits_end_at_the_timeout(engines):
         ctx.constant(1, device=T1)
     with Reservation("127.0.0.1") as silent, pytest.raises(ef.Error, match="no coordinator"):
         ef.connect(address=f"127.0.0.1:{silent.port}", token="client.token", timeout=0.1)
+
+
+def test_an_op_goes_by_each_tasks_own_engine_during_a_roll(engines):
+    rolled = engines.next_epoch({"worker/0": {"engine": "command"}, "worker/1": {"engine": "numpy"}})
+    engines.announce(replace(rolled, jobs={"worker": Job(name="worker", engine="command", size=2)}))
+    with engines.connect() as ctx:
+        assert (ctx.constant(1) + 1).device == cpu(T1)
 
 
 def test_only_the_tasks_in_use_are_called_in_a_large_cluster(engines):

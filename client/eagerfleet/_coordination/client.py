@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, cast
 
 from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
-from eagerfleet._coordination.calls import CoordinatorCalls, Verdict, countdown
+from eagerfleet._coordination.calls import CoordinatorCalls, Refusal, deadline_after
 from eagerfleet._errors import CoordinationError, DeadlineExceededError, Error, TaskLostError
 from eagerfleet_proto.control import coordination_rpc as methods
 from eagerfleet_proto.control.membership import Task
@@ -16,6 +16,7 @@ from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.tensorflow.names import parse_device
+from eagerfleet_runtime.timing import Deadline
 
 DEFAULT_TIMEOUT = 60.0
 # The coordinator's own timeout says who was missing, so we wait a little longer than it does.
@@ -51,7 +52,7 @@ class Coordination:
     """Safe to share between threads. Tasks are named `worker/0` or `/job:worker/task:0`, and whole jobs `worker`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._line = CoordinatorCalls(endpoint)
+        self._calls = CoordinatorCalls(endpoint)
 
     def __enter__(self) -> Self:
         return self
@@ -60,8 +61,8 @@ class Coordination:
         self.close()
 
     def close(self) -> None:
-        self._line.close()
-        self._line.endpoint.close()
+        self._calls.close()
+        self._calls.endpoint.close()
 
     def insert(
         self, key: str, value: bytes | str, *, overwrite: bool = False, timeout: float = DEFAULT_TIMEOUT
@@ -71,83 +72,86 @@ class Coordination:
         if len(value) > methods.MAX_VALUE_BYTES:
             message = f"the value has {len(value)} bytes; the limit is {methods.MAX_VALUE_BYTES}"
             raise CoordinationError(Code.INVALID_ARGUMENT, message)
-        call(self._line, methods.INSERT, pb.InsertRequest(key=key, value=value, overwrite=overwrite), timeout)
+        self._call(methods.INSERT, pb.InsertRequest(key=key, value=value, overwrite=overwrite), timeout)
 
     def get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes:
         """Waits for the key to exist."""
-        values = call(self._line, methods.GET, pb.GetRequest(key=key), timeout).values
+        values = self._call(methods.GET, pb.GetRequest(key=key), timeout).values
         if key not in values:
             message = f"the key {key!r} did not appear within {timeout:g} s"
             raise DeadlineExceededError(message)
         return values[key]
 
     def try_get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes | None:
-        return call(self._line, methods.TRY_GET, pb.KeyRequest(key=key), timeout).values.get(key)
+        return self._call(methods.TRY_GET, pb.KeyRequest(key=key), timeout).values.get(key)
 
     def list(self, directory: str = "", *, timeout: float = DEFAULT_TIMEOUT) -> dict[str, bytes]:
         """All keys below `directory`, at any depth, in order."""
-        return dict(sorted(call(self._line, methods.LIST, pb.KeyRequest(key=directory), timeout).values.items()))
+        return dict(sorted(self._call(methods.LIST, pb.KeyRequest(key=directory), timeout).values.items()))
 
     def delete(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> None:
         """Deletes the key, if it exists, and all below it."""
-        call(self._line, methods.DELETE, pb.KeyRequest(key=key), timeout)
+        self._call(methods.DELETE, pb.KeyRequest(key=key), timeout)
 
     def barrier(
         self, name: str, tasks: str | Iterable[str] = (), *, timeout: float = DEFAULT_TIMEOUT, as_task: str = ""
     ) -> None:
         """Waits until all `tasks`, by default the caller's job, have arrived. Raises TaskLostError if one is lost."""
-        request = pb.BarrierRequest(name=name, tasks=_spell_all(tasks), task=_spell(as_task))
-        call(self._line, methods.BARRIER, request, timeout)
+        request = pb.BarrierRequest(name=name, tasks=_task_names(tasks), task=_task_name(as_task))
+        self._call(methods.BARRIER, request, timeout)
 
     def task_states(
         self, tasks: str | Iterable[str] = (), *, timeout: float = DEFAULT_TIMEOUT
     ) -> builtins.list[TaskState]:
         """By default, of all tasks."""
-        answer = call(self._line, methods.STATES, pb.StatesRequest(tasks=_spell_all(tasks)), timeout)
+        answer = self._call(methods.STATES, pb.StatesRequest(tasks=_task_names(tasks)), timeout)
         return [_read_state(state) for state in answer.states]
 
     def report_error(
         self, message: str, *, code: Code = Code.UNKNOWN, timeout: float = DEFAULT_TIMEOUT, as_task: str = ""
     ) -> None:
         """Puts the task into the error state until it restarts, and fails its barriers."""
-        request = pb.ErrorReport(task=_spell(as_task), code=code, message=message[: methods.MAX_ERROR_BYTES])
-        call(self._line, methods.REPORT_ERROR, request, timeout)
+        request = pb.ErrorReport(task=_task_name(as_task), code=code, message=message[: methods.MAX_ERROR_BYTES])
+        self._call(methods.REPORT_ERROR, request, timeout)
 
     def wait_for_error(self, *, timeout: float = DEFAULT_TIMEOUT) -> TaskState | None:
         """An error that some task has reported, or None if there is none in time."""
-        answer = call(self._line, methods.AWAIT_ERROR, pb.AwaitErrorRequest(), timeout)
+        answer = self._call(methods.AWAIT_ERROR, pb.AwaitErrorRequest(), timeout)
         return _read_state(answer.states[0]) if answer.states else None
 
+    def _call(self, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
+        return call(self._calls, method, request, deadline_after(timeout))
 
-def call(line: CoordinatorCalls, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
+
+def call(calls: CoordinatorCalls, method: Method[Sent, Received], request: Sent, deadline: Deadline) -> Received:
     """If the request has a `timeout` field, the coordinator does the timing, and each attempt says what is left."""
-    left = countdown(timeout)
-    is_timed_there = "timeout" in request.DESCRIPTOR.fields_by_name
+    has_timeout_field = "timeout" in request.DESCRIPTOR.fields_by_name
 
     def serialize() -> bytes:
-        if is_timed_there:
-            setattr(request, "timeout", left())  # noqa: B010
+        if has_timeout_field:
+            setattr(request, "timeout", deadline.left)  # noqa: B010
         return request.SerializeToString()
 
+    own_deadline = Deadline(deadline.left + GRACE_SECONDS) if has_timeout_field else deadline
     try:
-        answer = line.call(method.path, serialize, countdown(timeout + GRACE_SECONDS) if is_timed_there else left)
-    except Verdict as verdict:
-        raise _translate(verdict) from None
-    except TimeoutError as trouble:
-        message = f"gave up on the coordinator at {line.endpoint.address} after {timeout:g} s: {trouble}"
+        answer = calls.call(method.path, serialize, own_deadline)
+    except Refusal as refusal:
+        raise _translate(refusal) from None
+    except TimeoutError as error:
+        message = f"gave up on the coordinator at {calls.endpoint.address} after {deadline.seconds:g} s: {error}"
         raise DeadlineExceededError(message) from None
     return method.response.FromString(answer)
 
 
-def _translate(verdict: Verdict) -> Error:
-    if verdict.lost_task:
-        return TaskLostError(Task.parse(verdict.lost_task).tf_name, verdict.message.partition(" was lost: ")[2])
-    if verdict.code == Code.DEADLINE_EXCEEDED:
-        return DeadlineExceededError(verdict.message)
-    return CoordinationError(verdict.code, verdict.message)
+def _translate(refusal: Refusal) -> Error:
+    if refusal.lost_task:
+        return TaskLostError(Task.parse(refusal.lost_task).tf_name, refusal.message.partition(" was lost: ")[2])
+    if refusal.code == Code.DEADLINE_EXCEEDED:
+        return DeadlineExceededError(refusal.message)
+    return CoordinationError(refusal.code, refusal.message)
 
 
-def _spell(name: str) -> str:
+def _task_name(name: str) -> str:
     if not name.startswith("/"):
         return name
     try:
@@ -157,8 +161,8 @@ def _spell(name: str) -> str:
     return str(device.owner or device.job or name)
 
 
-def _spell_all(names: str | Iterable[str]) -> builtins.list[str]:
-    return [_spell(name) for name in ([names] if isinstance(names, str) else names)]
+def _task_names(names: str | Iterable[str]) -> builtins.list[str]:
+    return [_task_name(name) for name in ([names] if isinstance(names, str) else names)]
 
 
 def _read_state(state: pb.TaskState) -> TaskState:

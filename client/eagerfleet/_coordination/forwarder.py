@@ -9,30 +9,29 @@ from typing import Any
 import grpc
 
 from eagerfleet._cluster.endpoint import find_endpoint
-from eagerfleet._coordination.calls import CoordinatorCalls, Verdict
+from eagerfleet._coordination.calls import CoordinatorCalls, Refusal
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.coordination_rpc import TENSORFLOW_SERVICE
+from eagerfleet_runtime.timing import Deadline
 
 MAX_CALLS = 64
 
 
 class Forwarder(grpc.GenericRpcHandler):
-    def __init__(self, line: CoordinatorCalls) -> None:
-        self._line = line
+    def __init__(self, calls: CoordinatorCalls) -> None:
+        self._calls = calls
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
         path = handler_call_details.method
 
         def forward(request: bytes, context: grpc.ServicerContext) -> bytes:
-            def seconds_left() -> float:
-                return (context.time_remaining() or math.inf) if context.is_active() else 0
-
+            deadline = Deadline(context.time_remaining() or math.inf)
             try:
-                return self._line.call(path, lambda: request, seconds_left)
-            except Verdict as verdict:
-                context.abort(grpc.StatusCode[verdict.code.name], verdict.message)
-            except TimeoutError as trouble:
-                context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, f"the coordinator did not answer: {trouble}")
+                return self._calls.call(path, lambda: request, deadline, context.is_active)
+            except Refusal as refusal:
+                context.abort(grpc.StatusCode[refusal.code.name], refusal.message)
+            except TimeoutError as error:
+                context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, f"the coordinator did not answer: {error}")
 
         return grpc.unary_unary_rpc_method_handler(forward) if path.startswith(TENSORFLOW_SERVICE) else None
 
@@ -41,15 +40,15 @@ def main(jobs: list[str]) -> None:
     # These go to the task's whole process group, and a task that shuts down in order still needs its leader.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    line = CoordinatorCalls(find_endpoint(), tuple(jobs))
+    calls = CoordinatorCalls(find_endpoint(), tuple(jobs))
     server = grpc.server(
-        ThreadPoolExecutor(MAX_CALLS), [Forwarder(line)], options=rpc.SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS
+        ThreadPoolExecutor(MAX_CALLS), [Forwarder(calls)], options=rpc.SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS
     )
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(f"127.0.0.1:{port}", flush=True)
     sys.stdin.read()
-    line.close()
+    calls.close()
     server.stop(None).wait()
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import atexit
 import math
-import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -22,7 +20,7 @@ from eagerfleet._eager.devices import CustomDevice
 from eagerfleet._eager.dispatch import Dispatcher, device_name
 from eagerfleet._eager.fleet import Fleet, Health, membership_of
 from eagerfleet._eager.function import Function
-from eagerfleet._eager.link import CLOSED, Terms
+from eagerfleet._eager.link import Terms
 from eagerfleet._eager.parallel import ParallelDevice
 from eagerfleet._eager.tape import GradientTape
 from eagerfleet._eager.tensor import LOCAL, Tensor, as_dtype
@@ -34,6 +32,8 @@ from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.tf_server_pb2 import ConfigProto, ServerDef
 from eagerfleet_proto.tensorflow import serverdef
 from eagerfleet_proto.tensorflow.names import DeviceName
+from eagerfleet_runtime.threads import spawn
+from eagerfleet_runtime.timing import Deadline
 
 TIMEOUT = 60.0
 OP_TIMEOUT = 3600.0
@@ -86,7 +86,7 @@ class Context:
         self._owned.callback(self._dispatcher.lanes.close)
         self._owned.callback(self._fleet.close)
         # Tensors keep the dispatcher, so a context that was never closed works for as long as they do.
-        weakref.finalize(self._dispatcher, _close_aside, self._owned).atexit = False
+        weakref.finalize(self._dispatcher, _close_in_background, self._owned).atexit = False
         atexit.register(self._owned.close)
         self._owned.callback(atexit.unregister, self._owned.close)
 
@@ -120,7 +120,7 @@ class Context:
     def wait_for_epoch(self, epoch: int, timeout: float | None = None) -> int:
         """Waits for that epoch or a later one, and returns the one reached."""
         timeout = self._fleet.terms.timeout if timeout is None else timeout
-        if not self._fleet.wait(lambda membership: membership.epoch >= epoch, time.monotonic() + timeout):
+        if not self._fleet.wait(lambda membership: membership.epoch >= epoch, Deadline(timeout)):
             raise DeadlineExceededError(f"the epoch is still {self.epoch}, not {epoch}, after {timeout:g} s")
         return self.epoch
 
@@ -163,7 +163,7 @@ class Context:
                 fleet.adopt(membership_of(addresses, epoch=1))
             else:
                 fleet.impose(
-                    addresses, self._init_timeout(init_timeout), retries, clears_others=clear_existing_contexts
+                    addresses, self._init_deadline(init_timeout), retries, clears_others=clear_existing_contexts
                 )
         except BaseException:
             fleet.close()
@@ -172,7 +172,7 @@ class Context:
 
     def update_server_def(self, server_def: Any, *, init_timeout: float | None = None, retries: int = RETRIES) -> None:
         """Adds, removes and replaces tasks. What the others hold stays valid."""
-        self._fleet.impose(self._read_server_def(server_def)[0], self._init_timeout(init_timeout), retries)
+        self._fleet.impose(self._read_server_def(server_def)[0], self._init_deadline(init_timeout), retries)
 
     # Ops
 
@@ -282,8 +282,8 @@ class Context:
             raise Error(f"keep_alive is a whole number of seconds, or 0 for ever, not {keep_alive!r}")
         return Terms(self._fleet.terms.timeout, self._fleet.terms.op_timeout, keep_alive, config)
 
-    def _init_timeout(self, given: float | None) -> float:
-        return self._fleet.terms.timeout if given is None else _seconds("init_timeout", given)
+    def _init_deadline(self, given: float | None) -> Deadline:
+        return Deadline(self._fleet.terms.timeout if given is None else _seconds("init_timeout", given))
 
     def _switch_to(self, fleet: Fleet) -> None:
         old, self._dispatcher.fleet = self._fleet, fleet
@@ -291,8 +291,7 @@ class Context:
         old.close()
 
     def _read_server_def(self, given: Any) -> tuple[dict[Task, str], ConfigProto]:
-        if self._fleet.is_closed:
-            raise Error(CLOSED)
+        self._fleet.check_open()
         if self._fleet.terms.is_followed:
             raise Error("this context follows its Cluster; for one that you steer, call eagerfleet.Context()")
         parsed = _as_server_def(given)
@@ -305,9 +304,10 @@ class Context:
         return addresses, parsed.default_session_config
 
 
-def _close_aside(owned: ExitStack) -> None:
+def _close_in_background(owned: ExitStack) -> None:
     """The collector may run in any thread and under any lock, gRPC's too."""
-    threading.Thread(target=owned.close, daemon=True).start()
+    # The owner is gone already, so a failure is only logged.
+    spawn("eagerfleet-close", owned.close, on_failure=lambda _: None)
 
 
 def _as_server_def(given: Any) -> ServerDef:

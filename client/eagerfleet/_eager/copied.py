@@ -3,7 +3,6 @@
 import itertools
 import secrets
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from eagerfleet._eager import remote
 from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.lanes import Pending
-from eagerfleet._eager.link import OUTAGES, seconds_until
+from eagerfleet._eager.link import OUTAGES
 from eagerfleet._eager.op import Op
 from eagerfleet._eager.tensor import LOCAL, Tensor
 from eagerfleet._eager.variable import Variable
@@ -21,6 +20,7 @@ from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.names import cpu_of
 from eagerfleet_proto.tensorflow.tensors import Array
+from eagerfleet_runtime.timing import Deadline
 
 # How long to wait for this client's membership, when a task names a leader that it does not show.
 CATCH_UP_SECONDS = 0.05
@@ -89,9 +89,9 @@ class CopiedVariable(Variable):
 
     def _ask(self, name: str, inputs: Sequence[Array], **attrs: Any) -> list[Array]:
         fleet = self._fleet
-        deadline = time.monotonic() + fleet.terms.timeout
+        deadline = Deadline(fleet.terms.timeout)
         is_repeat, obstacle = False, "no `numpy` task runs"
-        while seconds_until(deadline):
+        while not deadline.has_passed:
             membership = fleet.membership
             op = Op(name, self._attrs | attrs | {"epoch": membership.epoch, "is_repeat": is_repeat}, ())
             task = self._choose(membership)
@@ -113,7 +113,7 @@ class CopiedVariable(Variable):
         )
 
     def _catch_up(self, stale: Membership) -> None:
-        self._fleet.wait(lambda membership: membership is not stale, time.monotonic() + CATCH_UP_SECONDS)
+        self._fleet.wait(lambda membership: membership is not stale, Deadline(CATCH_UP_SECONDS))
 
     def _choose(self, membership: Membership) -> Task | None:
         """The leader, if it runs. Any other task knows it or can find it, and the one after the home most often."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import enum
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import grpc
 
-from eagerfleet._eager.link import CLOSED, OUTAGES, Link, Terms, close_links, seconds_until
+from eagerfleet._eager.link import CLOSED, OUTAGES, Link, Terms, close_links
 from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, Task
@@ -20,6 +20,8 @@ from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_proto.stubs.tf_eager_pb2 import GetStatusRequest
 from eagerfleet_proto.tensorflow import eager_rpc, serverdef
 from eagerfleet_proto.tensorflow.names import DeviceName
+from eagerfleet_runtime.threads import spawn
+from eagerfleet_runtime.timing import Deadline
 
 TIDY_SECONDS = 0.1
 MAX_PARALLEL_OPENS = 256
@@ -51,8 +53,8 @@ class Fleet:
         self._links: dict[Task, Link] = {}
         self._changed = threading.Condition()
         self._closed = threading.Event()
-        self._janitor = threading.Thread(target=self._keep_tidy, name="eagerfleet-janitor", daemon=True)
-        self._janitor.start()
+        self._why_closed = ""
+        spawn("eagerfleet-upkeep", self._keep_tidy, on_failure=self.fail)
 
     @property
     def addresses(self) -> dict[Task, str]:
@@ -61,18 +63,18 @@ class Fleet:
         return {task: address for task, address in known.items() if membership.engine(task) != "command"}
 
     @property
-    def is_closed(self) -> bool:
-        return self._closed.is_set()
-
-    @property
     def links(self) -> list[Link]:
         return list(self._links.values())
 
-    def wait(self, condition: Callable[[Membership], object], deadline: float) -> bool:
+    def check_open(self) -> None:
+        """Raises Error if the fleet was closed, or has failed."""
+        if self._closed.is_set():
+            raise Error(self._why_closed)
+
+    def wait(self, condition: Callable[[Membership], object], deadline: Deadline) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed.is_set() or condition(self.membership), seconds_until(deadline))
-            if self._closed.is_set():
-                raise Error(CLOSED)
+            self._changed.wait_for(lambda: self._closed.is_set() or condition(self.membership), deadline.left)
+            self.check_open()
             return bool(condition(self.membership))
 
     def slot(self, task: Task) -> Slot:
@@ -86,25 +88,28 @@ class Fleet:
         """The first task that serves ops and fits a partial name."""
         membership = self.membership
         for job in sorted(membership.jobs, key=lambda job: (job != "worker", job)):
-            if name.job == job or (name.job is None and membership.jobs[job].engine != "command"):
+            if name.job in (None, job):
                 for number in range(membership.jobs[job].size):
-                    if name.task in (None, number) and Task(job, number) in membership.slots:
-                        return Task(job, number)
+                    task = Task(job, number)
+                    is_match = name.task in (None, number) and task in membership.slots
+                    # A job that is asked for by name is not skipped, so that the op's error names its task.
+                    if is_match and (name.job == job or membership.engine(task) != "command"):
+                        return task
         raise OpError(Code.INVALID_ARGUMENT, f"no task that serves ops matches {str(name) or 'any device'}")
 
-    def link(self, task: Task, deadline: float | None = None) -> Link:
+    def link(self, task: Task, deadline: Deadline | None = None) -> Link:
         """An open link to the task's engine. Waits for a successor while the slot has none."""
         link = self._links.get(task)
         if link is not None and link.devices and not link.loss:
             return link
-        deadline = time.monotonic() + self.terms.timeout if deadline is None else deadline
+        deadline = Deadline(self.terms.timeout) if deadline is None else deadline
         while True:
             link = self._dial(task, deadline)
             with suppress(TaskLostError):
                 if self._open(link, deadline):
                     return link
 
-    def running_link(self, task: Task, deadline: float) -> Link | None:
+    def running_link(self, task: Task, deadline: Deadline) -> Link | None:
         """The same, for a caller that would sooner turn to another task than wait for a successor."""
         with self._changed:
             if not self.membership.slots.get(task, Slot()).incarnation:
@@ -122,14 +127,13 @@ class Fleet:
                     self._links.pop(link.task).end(REMOVED if new is None else new.loss or "it was replaced")
                 elif new.incarnation != old.incarnation:
                     link.slot = new
-                    threading.Thread(target=_end_unless_ahead, args=(link, new.loss), daemon=True).start()
+                    spawn("eagerfleet-probe", partial(_end_if_stale, link, new.loss), on_failure=self.fail)
             self._changed.notify_all()
 
     def impose(
-        self, addresses: Mapping[Task, str], init_timeout: float, retries: int, *, clears_others: bool = False
+        self, addresses: Mapping[Task, str], deadline: Deadline, retries: int, *, clears_others: bool = False
     ) -> None:
         """Makes these the tasks, with the context on every one. If some do not join, the tasks stay as they were."""
-        deadline = time.monotonic() + init_timeout
         membership = membership_of(addresses, self.membership.epoch + 1)
         joined: dict[Task, Link] = {}
 
@@ -145,7 +149,7 @@ class Fleet:
             outcomes = {task: pool.submit(join, task) for task in sorted(addresses)}
         if failures := {task: error for task, outcome in outcomes.items() if (error := outcome.exception())}:
             close_links(list(joined.values()), CLOSED)
-            raise _not_joined(failures, init_timeout)
+            raise _not_joined(failures, deadline.seconds)
         with self._changed:
             outgoing = [link for link in self.links if link.task in joined or link.task not in addresses]
             self._links = {link.task: link for link in self.links if link not in outgoing} | joined
@@ -177,14 +181,20 @@ class Fleet:
         is_same = not known or not known.isdisjoint(device.incarnation for device in status.device_attributes)
         return Health.HEALTHY if is_same else Health.RESTARTED
 
-    def close(self) -> None:
+    def fail(self, error: Exception) -> None:
+        """Closes the fleet because background work that it depends on has failed. Later calls name the error."""
+        self.close(f"{CLOSED} after an internal error: {error!r}")
+
+    def close(self, why: str = CLOSED) -> None:
+        """Frees the context on every task. Calls that are under way, and later ones, raise Error."""
         with self._changed:
+            self._why_closed = self._why_closed or why
             self._closed.set()
             links, self._links = self.links, {}
             self._changed.notify_all()
-        close_links(links, CLOSED)
+        close_links(links, self._why_closed)
 
-    def _dial(self, task: Task, deadline: float) -> Link:
+    def _dial(self, task: Task, deadline: Deadline) -> Link:
         with self._changed:
             self.wait(
                 lambda now: task not in now.slots or now.slots[task].incarnation or self._runs_command(task), deadline
@@ -203,12 +213,12 @@ class Fleet:
     def _runs_command(self, task: Task) -> bool:
         return self.membership.engine(task) == "command"
 
-    def _open(self, link: Link, deadline: float) -> bool:
+    def _open(self, link: Link, deadline: Deadline) -> bool:
         """False if the connection broke, and another try may do better."""
         try:
             link.open(deadline, {} if self.terms.is_followed else self.addresses)
         except OpError as error:
-            if not seconds_until(deadline) or error.code == Code.DEADLINE_EXCEEDED:
+            if deadline.has_passed or error.code == Code.DEADLINE_EXCEEDED:
                 raise _not_joined({link.task: error}, self.terms.timeout) from None
             if error.code not in OUTAGES:
                 raise
@@ -221,10 +231,10 @@ class Fleet:
                 link.tidy()
 
 
-def _end_unless_ahead(link: Link, loss: str) -> None:
+def _end_if_stale(link: Link, loss: str) -> None:
     """An engine restarts in place before the membership says so. The link may be to the new one already."""
     try:
-        link.probe(time.monotonic() + link.terms.timeout, waits=False)
+        link.probe(Deadline(link.terms.timeout), waits=False)
     except Error:
         link.end(loss or "it restarted")
 
@@ -236,7 +246,11 @@ def _retry(attempt: Callable[[], None], retries: int) -> None:
     return attempt()
 
 
-def _not_joined(failures: Mapping[Task, BaseException], timeout: float) -> Error:
+def _not_joined(failures: Mapping[Task, BaseException], timeout: float) -> BaseException:
+    """The error to raise for tasks that did not join. An unexpected one is passed on, not reported as a timeout."""
+    for error in failures.values():
+        if not isinstance(error, Error):
+            return error
     names = ", ".join(task.tf_name for task in failures)
     for error in failures.values():
         if isinstance(error, OpError) and error.code != Code.DEADLINE_EXCEEDED:

@@ -1,5 +1,6 @@
 """Async mode: each task has a lane, a thread that runs its ops in the order in which they were made."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,6 +12,8 @@ from eagerfleet._eager.tensor import Content
 from eagerfleet._errors import Error
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.tensorflow.tensors import Array
+
+log = logging.getLogger(__name__)
 
 MAX_PENDING_OPS = 4096
 
@@ -34,10 +37,13 @@ class Lanes:
         touched = {task, *others}
 
         def run() -> None:
-            wait(earlier)
             try:
+                wait(earlier)
                 outputs.set_result(work())
             except Exception as error:
+                # Only the first error is sure to be raised, so a bug must leave a trace of its own.
+                if not isinstance(error, Error):
+                    log.exception("an async op on %s failed unexpectedly", task)
                 with self._lock:
                     if self._error is None:
                         self._error, self._has_no_reader = error, not has_outputs

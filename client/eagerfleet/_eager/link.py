@@ -24,17 +24,14 @@ from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef
 from eagerfleet_proto.stubs.tf_server_pb2 import ConfigProto, DeviceAttributes, ServerDef
 from eagerfleet_proto.tensorflow import eager_rpc, serverdef
 from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
+from eagerfleet_runtime.timing import Deadline
 
 UNKNOWN_CONTEXT = "Unable to find a context_id"
 FORGOTTEN = "it no longer knows this context: it restarted, or the context expired or was cleared"
 CLOSED = "the context is closed"
 # What a call ends with when its own task, or a peer that it needed, is gone.
 OUTAGES = (Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED)
-COURTESY_SECONDS = 2.0
-
-
-def seconds_until(deadline: float) -> float:
-    return max(deadline - time.monotonic(), 0.0)
+CLOSE_SECONDS = 2.0
 
 
 def as_op_error(error: grpc.RpcError) -> OpError:
@@ -76,12 +73,12 @@ class Link:
         self._changing = threading.Lock()
         # Calls to other tasks that cannot finish without this one.
         self._dependants: set[grpc.Future[Any]] = set()
-        self._chore: grpc.Future[Any] | None = None
+        self._upkeep_call: grpc.Future[Any] | None = None
         self._used_at = time.monotonic()
         self._channel = grpc.insecure_channel(terms.route(slot.address), eager_rpc.CHANNEL_OPTIONS)
         self._enqueue = eager_rpc.ENQUEUE.on(self._channel)
 
-    def open(self, deadline: float, addresses: Mapping[Task, str], *, clears_others: bool = False) -> None:
+    def open(self, deadline: Deadline, addresses: Mapping[Task, str], *, clears_others: bool = False) -> None:
         """Creates the context on the task, waiting for it to listen. Does nothing the second time."""
         with self._changing:
             if self.devices:
@@ -155,9 +152,9 @@ class Link:
 
     def check(self) -> None:
         if self.loss:
-            raise Error(CLOSED) if self.loss == CLOSED else TaskLostError(self.task.tf_name, self.loss)
+            raise Error(self.loss) if self.loss.startswith(CLOSED) else TaskLostError(self.task.tf_name, self.loss)
 
-    def probe(self, deadline: float, *, waits: bool) -> None:
+    def probe(self, deadline: Deadline, *, waits: bool) -> None:
         """Raises TaskLostError if the context is gone from the task, and OpError if the task does not say."""
         request = pb.KeepAliveRequest(context_id=self.terms.context_id)
         try:
@@ -170,13 +167,13 @@ class Link:
 
     def tidy(self) -> None:
         """Sends the releases that no request took along, and keeps an idle context alive. Never waits."""
-        if not self.devices or (self._chore and not self._chore.done()):
+        if not self.devices or (self._upkeep_call and not self._upkeep_call.done()):
             return
         is_idle = self.terms.keep_alive and time.monotonic() - self._used_at > self.terms.keep_alive / 4
         if self.garbage or is_idle:
             self._used_at = time.monotonic()
             with suppress(ValueError):
-                self._chore = self._enqueue.future(self.new_request(), timeout=self.terms.timeout)
+                self._upkeep_call = self._enqueue.future(self.new_request(), timeout=self.terms.timeout)
 
     def end(self, why: str) -> None:
         """Fails every call that waits for this task, now and later."""
@@ -191,7 +188,7 @@ class Link:
         # A view that is too old closes nothing, and the answer to an update may have been lost.
         request = pb.CloseContextRequest(context_id=self.terms.context_id, context_view_id=self._view + 1)
         with suppress(ValueError):
-            call: grpc.Future[Any] = eager_rpc.CLOSE_CONTEXT.on(self._channel).future(request, COURTESY_SECONDS)
+            call: grpc.Future[Any] = eager_rpc.CLOSE_CONTEXT.on(self._channel).future(request, CLOSE_SECONDS)
             return call
         return None
 
@@ -200,9 +197,9 @@ class Link:
         result.default_session_config.CopyFrom(self.terms.config)
         return result
 
-    def _call(self, method: Method[Sent, Received], request: Sent, deadline: float, waits: bool = True) -> Received:
+    def _call(self, method: Method[Sent, Received], request: Sent, deadline: Deadline, waits: bool = True) -> Received:
         try:
-            response: Received = method.on(self._channel)(request, seconds_until(deadline), wait_for_ready=waits)
+            response: Received = method.on(self._channel)(request, deadline.left, wait_for_ready=waits)
         except (grpc.RpcError, ValueError) as error:  # The latter is gRPC's word for a closed channel.
             self.check()
             raise as_op_error(error) if isinstance(error, grpc.RpcError) else error from None
@@ -221,18 +218,18 @@ class Link:
                 raise
             failure = as_op_error(error)
         if failure.code in OUTAGES:
-            deadline = time.monotonic() + self.terms.timeout
+            deadline = Deadline(self.terms.timeout)
             for link in (self, *peers):
-                link._await_verdict(deadline)
+                link._await_answer_or_loss(deadline)
         raise OpError(failure.code, f"{self.task.tf_name}: {failure.message}")
 
-    def _await_verdict(self, deadline: float) -> None:
+    def _await_answer_or_loss(self, deadline: Deadline) -> None:
         """A broken connection is no loss yet: waits until the task answers again, or the membership gives it up."""
         while True:
             try:
                 return self.probe(deadline, waits=self.terms.is_followed)
             except OpError as error:
-                if error.code not in OUTAGES or not self.terms.is_followed or not seconds_until(deadline):
+                if error.code not in OUTAGES or not self.terms.is_followed or deadline.has_passed:
                     return None
 
 

@@ -257,8 +257,10 @@ def _strided_slice(key: tuple[Any, ...]) -> tuple[Array, dict[str, int]]:
     for position, part in enumerate(key):
         bit = 1 << position
         if isinstance(part, slice):
-            masks["begin_mask"] |= bit * (part.start is None)
-            masks["end_mask"] |= bit * (part.stop is None)
+            if part.start is None:
+                masks["begin_mask"] |= bit
+            if part.stop is None:
+                masks["end_mask"] |= bit
             bounds.append((part.start or 0, part.stop or 0, 1 if part.step is None else part.step))
         elif part is None or part is Ellipsis:
             masks["new_axis_mask" if part is None else "ellipsis_mask"] |= bit

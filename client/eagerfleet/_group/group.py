@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
 
 from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
 from eagerfleet._cluster.follower import Follower
-from eagerfleet._coordination.calls import CoordinatorCalls, countdown
+from eagerfleet._coordination.calls import CoordinatorCalls, deadline_after
 from eagerfleet._coordination.client import call
 from eagerfleet._errors import DeadlineExceededError, Error, MembershipChanged
 from eagerfleet._group.collectives import Array, Collectives
@@ -22,6 +21,7 @@ from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import JOIN
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.coordination_pb2 import JoinRequest, Lineup
+from eagerfleet_runtime.timing import Deadline
 
 DEFAULT_TIMEOUT = 600.0
 MIN_LINKING_SECONDS = 5.0
@@ -75,7 +75,7 @@ class Group:
         self._membership = Membership()
         self._lineup = Lineup()
         self._collectives = Collectives(Mesh(0, ["this task"], {}, timeout))
-        self._line = CoordinatorCalls(endpoint)
+        self._calls = CoordinatorCalls(endpoint)
         self._follower = Follower(endpoint, self._on_membership)
         try:
             self.regroup()
@@ -132,40 +132,40 @@ class Group:
     def regroup(self, *, timeout: float | None = None) -> None:
         """Leaves this group, and waits for the next whole one. Rank and size may change."""
         self._leave("has regrouped")
-        left = countdown(self._timeout if timeout is None else timeout)
+        deadline = deadline_after(self._timeout if timeout is None else timeout)
         while True:
             try:
-                return self._form(left)
+                return self._form(deadline)
             except MembershipChanged as change:
-                if not left():
+                if deadline.has_passed:
                     raise DeadlineExceededError(f"no group formed in time: {change}") from None
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
         self._leave("has left the group")
-        self._line.close()
+        self._calls.close()
         self._follower.close()
 
     def _leave(self, how: str) -> None:
         mesh = self._collectives.mesh
         mesh.close(f"{mesh.names[mesh.rank]} {how}")
 
-    def _form(self, left: Callable[[], float]) -> None:
+    def _form(self, deadline: Deadline) -> None:
         with Linker(self._host) as linker:
-            lineup = call(self._line, JOIN, JoinRequest(address=linker.address), left())
-            membership = self._follower.wait(lambda seen: seen.epoch >= lineup.epoch, left())
+            lineup = call(self._calls, JOIN, JoinRequest(address=linker.address), deadline)
+            membership = self._follower.wait(lambda seen: seen.epoch >= lineup.epoch, deadline.left)
             if membership is None or self._member not in membership.holders:
                 raise MembershipChanged("the membership does not show this task")
             tasks = [Task(lineup.job, peer.index) for peer in lineup.peers]
             rank = tasks.index(membership.holders[self._member])
             # A member may never have got the lineup, if the coordinator died while handing it out.
-            patience = countdown(max(membership.settings.failure_timeout, MIN_LINKING_SECONDS))
+            linking = Deadline(max(membership.settings.failure_timeout, MIN_LINKING_SECONDS))
 
             def check() -> None:
                 if change := find_change(lineup, self._membership):
                     raise MembershipChanged(change)
-                if self._is_closed or not (patience() and left()):
+                if self._is_closed or linking.has_passed or deadline.has_passed:
                     raise MembershipChanged("some members did not connect")
 
             lower = {peer: lineup.peers[peer].address for peer in range(rank)}

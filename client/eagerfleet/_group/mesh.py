@@ -165,7 +165,10 @@ class Mesh:
         poller = select.poll()
         awaited = sends.keys() | reads.keys()
         for peer in awaited:
-            poller.register(self._links[peer], select.POLLOUT * (peer in sends) | select.POLLIN * (peer in reads))
+            events = select.POLLOUT if peer in sends else 0
+            if peer in reads:
+                events |= select.POLLIN
+            poller.register(self._links[peer], events)
         if not (ready := poller.poll(min(self.patience, MAX_POLL_SECONDS) * 1000)):
             silent = ", ".join(self.names[peer] for peer in sorted(awaited))
             raise MembershipChanged(f"{silent} did not take part for {self.patience:g} s")
