@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         Error,
         MembershipChanged,
         OpError,
+        PermissionDeniedError,
         TaskLostError,
         VariableLostError,
     )
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from eagerfleet._group.group import Group, join
     from eagerfleet_proto.status import Code
 
-# Each is imported when it is first used: agents import this package, and must not pay for NumPy.
+# Each name is imported on first use, so that a program which only calls `beat` does not load NumPy or gRPC.
 _HOMES = {
     "Call": "._eager.devices",
     "CheckpointReader": "._eager.checkpoint",
@@ -52,6 +53,7 @@ _HOMES = {
     "MembershipChanged": "._errors",
     "OpError": "._errors",
     "ParallelDevice": "._eager.parallel",
+    "PermissionDeniedError": "._errors",
     "RunMetadata": "._eager.trace",
     "TaskLostError": "._errors",
     "TaskState": "._coordination.client",
@@ -86,6 +88,7 @@ __all__ = [
     "MembershipChanged",
     "OpError",
     "ParallelDevice",
+    "PermissionDeniedError",
     "RunMetadata",
     "TaskLostError",
     "TaskState",

@@ -23,11 +23,15 @@ class TaskLostError(Error):
 
 
 class VariableLostError(Error):
-    """No copy of a variable is left."""
+    """Every copy of a variable is gone: its tasks were lost together, or it was deleted."""
 
 
 class DeadlineExceededError(Error, TimeoutError):
-    """What was waited for did not happen in time."""
+    """A wait ran out of time. It is also a TimeoutError."""
+
+
+class PermissionDeniedError(Error):
+    """Kubernetes forbade a request that the client needs in order to reach a Cluster. The message names it."""
 
 
 class OpError(Error):
@@ -44,7 +48,7 @@ class OpError(Error):
 
 @contextmanager
 def reported(subject: str = "") -> Iterator[None]:
-    """Turns a failure of the codecs, which are internal, into the library's own."""
+    """Raises OpError in place of a StatusError from the tensor and checkpoint codecs, which are internal."""
     try:
         yield
     except StatusError as error:
@@ -60,7 +64,7 @@ class CollectiveError(Error, ValueError):
 
 
 class CoordinationError(Error):
-    """The coordinator refused a call, for the reason that `code` classifies."""
+    """The coordinator refused a call. `code` says why, as a gRPC status code."""
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)

@@ -4,6 +4,7 @@ import pytest
 
 import eagerfleet as ef
 from eagerfleet._eager.link import Link
+from eagerfleet_proto.control.membership import Membership
 from tests.client.support import T0, T1, Steered, in_background
 from tests.support.waiting import eventually
 
@@ -28,6 +29,19 @@ def test_a_failed_thread_ends_the_calls_under_way_and_all_later_ones(monkeypatch
         with pytest.raises(ef.Error, match="a planted bug"):
             ctx.constant(1, device=T0)
         eventually(lambda: was_logged(caplog))
+
+
+def test_a_bug_in_the_follower_fails_the_context_and_a_new_connection(monkeypatch, caplog):
+    with Steered(worker=1) as engines, engines.connect() as ctx:
+        waiter = in_background(ctx.wait_for_epoch, ctx.epoch + 1, 600)
+        monkeypatch.setattr(Membership, "apply", bug)
+        engines.announce(engines.next_epoch({}))
+        assert "internal error: ZeroDivisionError('a planted bug')" in str(waiter.exception(60))
+        assert was_logged(caplog)
+        with pytest.raises(ef.Error, match="a planted bug"):
+            ctx.constant(1, device=T0)
+        with pytest.raises(ef.Error, match="a planted bug"):
+            engines.connect(timeout=600)
 
 
 def test_a_bug_in_an_async_op_is_logged_and_raised(numpy_ctx, monkeypatch, caplog):

@@ -6,14 +6,15 @@ from typing import Any
 
 import grpc
 
-from eagerfleet._cluster.endpoint import Endpoint
-from eagerfleet._cluster.follower import REDIAL_SECONDS
+from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
 from eagerfleet._errors import Error
 from eagerfleet_proto import rpc
 from eagerfleet_proto.stubs.control_pb2 import Request
+from eagerfleet_runtime.timing import Deadline
 
+# A coordinator on a lost node sends no reset, so even a long wait dials again this often.
 ATTEMPT_SECONDS = 5.0
-PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 
 class UnreachableError(Error):
@@ -21,20 +22,22 @@ class UnreachableError(Error):
 
 
 def ask(endpoint: Endpoint, request: Request, timeout: float) -> Any:
-    """The operator's answer, waiting out a change of coordinator."""
-    deadline = time.monotonic() + timeout
+    """Sends a request to the operator, and returns its answer. Retries while the coordinator is being replaced."""
+    deadline, backoff = Deadline(timeout), redial_backoff()
     while True:
         try:
             with grpc.insecure_channel(endpoint.route(endpoint.address), rpc.CHANNEL_OPTIONS) as channel:
-                answer = rpc.ASK.on(channel)(request, metadata=rpc.bearer(endpoint.token), timeout=ATTEMPT_SECONDS)
+                seconds = min(deadline.left, ATTEMPT_SECONDS)
+                answer = rpc.ASK.on(channel)(request, metadata=rpc.bearer(endpoint.token), timeout=seconds)
         except grpc.RpcError as error:
-            if error.code() not in PASSING:
+            if error.code() not in TRANSIENT:
                 raise Error(f"the coordinator at {endpoint.address} refused: {error.details()}") from None
-            if time.monotonic() > deadline:
+            time.sleep(min(backoff.next(), deadline.left))
+            endpoint.check()
+            if deadline.has_passed:
                 raise UnreachableError(
                     f"no answer from {endpoint.address} in {timeout:g} s: {error.details()}"
                 ) from None
-            time.sleep(REDIAL_SECONDS)
             continue
         if answer.refusal:
             raise Error(answer.refusal)

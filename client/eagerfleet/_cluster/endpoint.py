@@ -5,15 +5,25 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from eagerfleet._errors import Error
+from eagerfleet_runtime.timing import Backoff
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach one Cluster: its coordinator's address, a token, and a route for addresses inside it."""
+
     address: str
     token: str = field(repr=False)
     # Turns an address inside the Cluster, `address` included, into one that this process can dial. Call it per dial.
     route: Callable[[str], str] = str
     close: Callable[[], None] = lambda: None
+    # Raises Error if the route has failed for good, as when port-forwarding is forbidden. Call it before a redial.
+    check: Callable[[], None] = lambda: None
+
+
+def redial_backoff() -> Backoff:
+    """The pauses between two dials of the coordinator. They stay short, because recovery waits for the next dial."""
+    return Backoff(0.05, 0.1)
 
 
 def find_endpoint(
@@ -24,14 +34,14 @@ def find_endpoint(
     namespace: str | None = None,
     kube_context: str | None = None,
 ) -> Endpoint:
-    """The Cluster `name` on Kubernetes, or else the one at `address`, or else that of the environment."""
+    """Finds the Cluster `name` on Kubernetes, or else the one at `address`, or else the environment's."""
     if name is not None:
         if address or token:
             raise Error("give a Cluster's name, or an address and a token, not both")
         from eagerfleet._cluster.tunnel import Tunnel
 
         tunnel = Tunnel(name, namespace, kube_context)
-        return Endpoint(tunnel.coordinator, tunnel.token, tunnel.route, tunnel.close)
+        return Endpoint(tunnel.coordinator, tunnel.token, tunnel.ports.route, tunnel.ports.close, tunnel.ports.check)
     if namespace or kube_context:
         raise Error("a namespace or a Kubernetes context needs a Cluster's name")
     address = address or os.environ.get("EAGERFLEET_ADDRESS")

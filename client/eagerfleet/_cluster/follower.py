@@ -1,90 +1,121 @@
-"""Follows a Cluster's membership in a thread, across losses of the coordinator."""
+"""Keeps a copy of a Cluster's membership up to date, in a thread, even while the coordinator is replaced."""
 
+import copy
+import logging
 import threading
 import time
 from collections.abc import Callable
 
 import grpc
 
-from eagerfleet._cluster.endpoint import Endpoint
+from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
 from eagerfleet._errors import Error
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import FollowRequest
+from eagerfleet_runtime.threads import spawn
+from eagerfleet_runtime.timing import Deadline
 
-REDIAL_SECONDS = 0.1
+log = logging.getLogger(__name__)
+
 MIN_SILENCE_SECONDS = 2.0
+CLOSE_SECONDS = 5.0
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class Follower:
-    """`on_change` runs in the follower's thread, before waiters see the new epoch. It must not block."""
+    """A subscription to the membership, which redials when its stream breaks.
 
-    def __init__(self, endpoint: Endpoint, on_change: Callable[[Membership], None] = lambda _: None) -> None:
+    `on_change` runs in the follower's thread, before waiters see the new epoch, and must not block. `on_failure` runs
+    once if the follower stops without being closed, so that its owner does not go on with a stale membership.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        on_change: Callable[[Membership], None] = lambda _: None,
+        on_failure: Callable[[Error], None] = lambda _: None,
+    ) -> None:
         self.membership = Membership()
-        # Empty unless the token is a member's.
+        # The secret with which members prove themselves to each other. Empty unless the token is a member's.
         self.peer_key = b""
         self._endpoint = endpoint
         self._on_change = on_change
+        self._on_failure = on_failure
         self._changed = threading.Condition()
-        self._closed = threading.Event()
-        self._refusal = ""
+        self._stopped = threading.Event()
+        self._why_stopped: Error | None = None
+        self._backoff = redial_backoff()
         self._heard_at = time.monotonic()
         self._hang_up: Callable[[], object] = lambda: None
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._follow, self._watch_silence)]
-        for thread in self._threads:
-            thread.start()
+        self._threads = [
+            spawn("eagerfleet-follower", self._follow, on_failure=self._crash),
+            spawn("eagerfleet-follower-watchdog", self._watch, on_failure=self._crash),
+        ]
 
     def wait(self, condition: Callable[[Membership], object], timeout: float) -> Membership | None:
-        """The first membership that meets `condition`, or None after `timeout` seconds."""
+        """The first membership that meets `condition`, or None after `timeout` seconds. Raises if it has stopped."""
 
         def is_met() -> bool:
             return self.membership.epoch > 0 and bool(condition(self.membership))
 
         with self._changed:
-            self._changed.wait_for(lambda: self._refusal or is_met(), timeout)
-            if self._refusal:
-                raise Error(self._refusal)
+            self._changed.wait_for(lambda: self._why_stopped or is_met(), timeout)
+            if self._why_stopped:
+                raise copy.copy(self._why_stopped)
             return self.membership if is_met() else None
 
     def first(self, timeout: float) -> Membership:
+        """Waits until a membership has arrived, and raises Error if none does in time."""
         membership = self.wait(lambda _: True, timeout)
         if membership is None:
             raise Error(f"no coordinator answered at {self._endpoint.address} within {timeout:g} s")
         return membership
 
     def close(self) -> None:
-        self._end("the connection to the Cluster is closed")
+        """Ends the stream and the threads. Waiters get an Error."""
+        self._stop(Error("the connection to the Cluster is closed"))
+        deadline = Deadline(CLOSE_SECONDS)
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join(5)
+                thread.join(deadline.left)
 
-    def _end(self, why: str) -> None:
-        self._closed.set()
-        self._hang_up()
+    def _stop(self, why: Error) -> bool:
+        """False if it had stopped already."""
         with self._changed:
-            self._refusal = self._refusal or why
+            is_first = self._why_stopped is None
+            self._why_stopped = self._why_stopped or why
+            self._stopped.set()
             self._changed.notify_all()
+        self._hang_up()
+        return is_first
+
+    def _fail(self, why: Error) -> None:
+        if self._stop(why):
+            self._on_failure(why)
+
+    def _crash(self, error: Exception) -> None:
+        self._fail(Error(f"following the Cluster failed with an internal error: {error!r}"))
 
     def _follow(self) -> None:
-        while not self._closed.is_set():
+        while self._is_running():
             try:
                 self._listen()
             except grpc.RpcError as error:
-                # A full coordinator turns a newcomer away, but one who has been in waits for room.
+                # A full coordinator refuses a new client. One that was connected before retries until there is room.
                 is_waiting = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and self.membership.epoch
                 if error.code() in REFUSALS and not is_waiting:
-                    self._end(f"the coordinator at {self._endpoint.address} refused: {error.details()}")
-            except MissedUpdateError:
-                pass
-            self._closed.wait(REDIAL_SECONDS)
+                    self._fail(Error(f"the coordinator at {self._endpoint.address} refused: {error.details()}"))
+            except MissedUpdateError as error:
+                log.debug("asking for the whole membership again: %s", error)
+            self._stopped.wait(self._backoff.next())
 
     def _listen(self) -> None:
         with grpc.insecure_channel(self._endpoint.route(self._endpoint.address), rpc.CHANNEL_OPTIONS) as channel:
             self._heard_at = time.monotonic()
             notices = rpc.FOLLOW.on(channel)(FollowRequest(), metadata=rpc.bearer(self._endpoint.token))
             self._hang_up = notices.cancel
-            if self._closed.is_set():
+            if self._stopped.is_set():
                 return
             for notice in notices:
                 self._heard_at = time.monotonic()
@@ -94,10 +125,19 @@ class Follower:
                     with self._changed:
                         self.membership = newer
                         self._changed.notify_all()
+                self._backoff.reset()
 
-    def _watch_silence(self) -> None:
-        """A coordinator on a lost node sends no reset."""
-        while not self._closed.wait(self.membership.heartbeat):
+    def _watch(self) -> None:
+        """Drops a stream that has gone silent, because a coordinator on a lost node sends no reset."""
+        while not self._stopped.wait(self.membership.heartbeat) and self._is_running():
             patience = max(self.membership.settings.failure_timeout / 2, MIN_SILENCE_SECONDS)
             if time.monotonic() - self._heard_at > patience:
                 self._hang_up()
+
+    def _is_running(self) -> bool:
+        """Stops the follower if its endpoint has failed for good."""
+        try:
+            self._endpoint.check()
+        except Error as error:
+            self._fail(error)
+        return not self._stopped.is_set()

@@ -1,4 +1,4 @@
-"""Calls to the coordinator that take effect once, and wait out its replacement."""
+"""Calls to the coordinator that are retried while it is replaced, and take effect only once."""
 
 import os
 import secrets
@@ -8,22 +8,18 @@ from typing import Any
 
 import grpc
 
-from eagerfleet._cluster.endpoint import Endpoint
+from eagerfleet._cluster.control import ATTEMPT_SECONDS, TRANSIENT
+from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import coordination_rpc
 from eagerfleet_proto.status import Code, StatusError
-from eagerfleet_runtime.timing import Backoff, Deadline
+from eagerfleet_runtime.timing import Deadline
 
-# A coordinator on a lost node sends no reset, so even a long wait asks again this often.
-ATTEMPT_SECONDS = 5.0
-FIRST_RETRY_SECONDS = 0.05
-LONGEST_RETRY_SECONDS = 0.1
 MAX_IDLE_CHANNELS = 4
-TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 
 class Refusal(StatusError):
-    """The coordinator's answer was no."""
+    """The coordinator answered with an error, so a retry would not help."""
 
     def __init__(self, code: Code, message: str, lost_task: str) -> None:
         super().__init__(code, message)
@@ -31,7 +27,10 @@ class Refusal(StatusError):
 
 
 class CoordinatorCalls:
-    """Safe to share between threads. A call has a channel to itself, so a doubtful one can be dropped."""
+    """A pool of channels to the coordinator. Threads may share it.
+
+    Each call has a channel to itself, so that one which may be broken can be closed without harm to other calls.
+    """
 
     def __init__(self, endpoint: Endpoint, jobs: tuple[str, ...] = ()) -> None:
         self.endpoint = endpoint
@@ -46,10 +45,13 @@ class CoordinatorCalls:
     def call(
         self, path: str, request: Callable[[], bytes], deadline: Deadline, is_wanted: Callable[[], bool] = lambda: True
     ) -> bytes:
-        """Tries until `goes_on()`, the seconds left, runs out. Raises a Refusal, or else TimeoutError."""
+        """Sends `request()` until it is answered. Raises Refusal, or TimeoutError at the deadline.
+
+        Every attempt carries the same random ticket, by which the coordinator recognises a repeat.
+        """
         metadata = [*self._metadata, (coordination_rpc.TICKET, str(secrets.randbits(64)))]
         last_error = "no answer"
-        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        backoff = redial_backoff()
         while (left := deadline.left) and is_wanted():
             channel, is_reusable = self._take(), False
             try:
@@ -64,6 +66,7 @@ class CoordinatorCalls:
                 if error.code() == grpc.StatusCode.UNAVAILABLE:
                     last_error = error.details() or last_error
                     self._closed.wait(min(backoff.next(), deadline.left))
+                    self.endpoint.check()
             except ValueError:
                 # What gRPC raises for a channel that another thread has just closed.
                 if not self._closed.is_set():
@@ -73,7 +76,7 @@ class CoordinatorCalls:
         raise TimeoutError(last_error)
 
     def close(self) -> None:
-        """Ends the calls under way, too."""
+        """Closes all channels, which cancels the calls under way."""
         with self._lock:
             self._closed.set()
             channels, self._channels, self._idle = self._channels, set(), []

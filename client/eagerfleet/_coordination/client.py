@@ -1,4 +1,4 @@
-"""The coordination service, as a library."""
+"""The client of the coordination service: keys, barriers, task states and error reports."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ State = Literal["uninitialized", "disconnected", "connected", "error"]
 
 @dataclass(frozen=True)
 class TaskState:
+    """What the coordinator knows of one task's program: whether it is connected, and any error it reported."""
+
     task: str
     state: State
-    # Of an error.
+    # The code and message of the reported error, in the state "error".
     code: Code = Code.OK
     message: str = ""
 
@@ -42,14 +44,17 @@ def coordinate(
     namespace: str | None = None,
     kube_context: str | None = None,
 ) -> Coordination:
-    """Keys, barriers and task states of a Cluster, which is found as for `connect`."""
+    """Opens a client for a Cluster's keys, barriers and task states. The Cluster is found as in `connect`."""
     return Coordination(
         find_endpoint(name, address=address, token=token, namespace=namespace, kube_context=kube_context)
     )
 
 
 class Coordination:
-    """Safe to share between threads. Tasks are named `worker/0` or `/job:worker/task:0`, and whole jobs `worker`."""
+    """A client for a Cluster's keys, barriers and task states. `coordinate` makes one.
+
+    Threads may share it. Name a task as `worker/0` or `/job:worker/task:0`, and a whole job as `worker`.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._calls = CoordinatorCalls(endpoint)
@@ -61,13 +66,14 @@ class Coordination:
         self.close()
 
     def close(self) -> None:
+        """Cancels the calls under way, and closes the connection. Keys stay."""
         self._calls.close()
         self._calls.endpoint.close()
 
     def insert(
         self, key: str, value: bytes | str, *, overwrite: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        """Once this returns, the key outlives the coordinator. Text is stored as UTF-8."""
+        """Stores a value, text as UTF-8. Once this returns, the key survives the loss of the coordinator."""
         value = value.encode() if isinstance(value, str) else value
         if len(value) > methods.MAX_VALUE_BYTES:
             message = f"the value has {len(value)} bytes; the limit is {methods.MAX_VALUE_BYTES}"
@@ -75,7 +81,7 @@ class Coordination:
         self._call(methods.INSERT, pb.InsertRequest(key=key, value=value, overwrite=overwrite), timeout)
 
     def get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes:
-        """Waits for the key to exist."""
+        """The key's value. Waits for the key to exist, and raises DeadlineExceededError if it does not in time."""
         values = self._call(methods.GET, pb.GetRequest(key=key), timeout).values
         if key not in values:
             message = f"the key {key!r} did not appear within {timeout:g} s"
@@ -83,6 +89,7 @@ class Coordination:
         return values[key]
 
     def try_get(self, key: str, *, timeout: float = DEFAULT_TIMEOUT) -> bytes | None:
+        """The key's value, or None at once if the key does not exist."""
         return self._call(methods.TRY_GET, pb.KeyRequest(key=key), timeout).values.get(key)
 
     def list(self, directory: str = "", *, timeout: float = DEFAULT_TIMEOUT) -> dict[str, bytes]:
@@ -103,7 +110,7 @@ class Coordination:
     def task_states(
         self, tasks: str | Iterable[str] = (), *, timeout: float = DEFAULT_TIMEOUT
     ) -> builtins.list[TaskState]:
-        """By default, of all tasks."""
+        """The present state of each of `tasks`, by default of all."""
         answer = self._call(methods.STATES, pb.StatesRequest(tasks=_task_names(tasks)), timeout)
         return [_read_state(state) for state in answer.states]
 
@@ -124,7 +131,10 @@ class Coordination:
 
 
 def call(calls: CoordinatorCalls, method: Method[Sent, Received], request: Sent, deadline: Deadline) -> Received:
-    """If the request has a `timeout` field, the coordinator does the timing, and each attempt says what is left."""
+    """Makes one typed call, and raises the library's public errors.
+
+    If the request has a `timeout` field, the coordinator does the timing, and each attempt tells it what is left.
+    """
     has_timeout_field = "timeout" in request.DESCRIPTOR.fields_by_name
 
     def serialize() -> bytes:

@@ -18,10 +18,13 @@ MAX_CALLS = 64
 
 
 class Forwarder(grpc.GenericRpcHandler):
+    """Passes calls to TensorFlow's CoordinationService on to the coordinator, and adds the task's token."""
+
     def __init__(self, calls: CoordinatorCalls) -> None:
         self._calls = calls
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        """The handler for a method of that service, or None for any other."""
         path = handler_call_details.method
 
         def forward(request: bytes, context: grpc.ServicerContext) -> bytes:
@@ -37,6 +40,7 @@ class Forwarder(grpc.GenericRpcHandler):
 
 
 def main(jobs: list[str]) -> None:
+    """Serves on a free loopback port. `jobs` are those whose tasks wait for each other."""
     # These go to the task's whole process group, and a task that shuts down in order still needs its leader.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

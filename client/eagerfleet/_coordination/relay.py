@@ -1,4 +1,4 @@
-"""A door to the coordinator for stock TensorFlow, which cannot send a token."""
+"""A local proxy to the coordinator for stock TensorFlow, which cannot send a token."""
 
 import os
 import re
@@ -53,6 +53,7 @@ class LeaderRelay:
         self.close()
 
     def close(self) -> None:
+        """Stops the relay's process. TensorFlow's later calls to `address` fail."""
         if self._lifeline >= 0:
             os.close(self._lifeline)
             self._lifeline = -1

@@ -56,9 +56,10 @@ def connect(
     keep_alive: int = KEEP_ALIVE,
     isolate: bool = False,
 ) -> Context:
-    """A context that follows the Cluster `name` on Kubernetes, or the one at `address`, or that of the environment.
+    """Opens a context on the Cluster `name` on Kubernetes, or the one at `address`, or the environment's.
 
-    `timeout` bounds each wait for the coordinator or for a task, and `op_timeout` each op, in seconds.
+    The context follows the Cluster as tasks are replaced or scaled. `timeout` bounds each wait for the coordinator or
+    for a task, and `op_timeout` each op, in seconds.
     """
     context = Context(timeout=timeout, op_timeout=op_timeout)
     try:
@@ -67,7 +68,7 @@ def connect(
         terms = context._terms(keep_alive, ConfigProto(isolate_session_state=isolate))
         fleet = Fleet(replace(terms, route=endpoint.route, is_followed=True))
         context._switch_to(fleet)
-        follower = Follower(endpoint, fleet.adopt)
+        follower = Follower(endpoint, fleet.adopt, fleet.fail)
         context._owned.callback(follower.close)
         follower.first(timeout)
     except BaseException:
@@ -77,7 +78,10 @@ def connect(
 
 
 class Context:
-    """`connect` makes one that follows a Cluster. One made directly uses the tasks that `set_server_def` names."""
+    """A client's session on a set of tasks: it makes tensors and variables there, and runs ops on them.
+
+    `connect` makes one that follows a Cluster. One made directly uses the tasks that `set_server_def` names.
+    """
 
     def __init__(self, *, timeout: float = TIMEOUT, op_timeout: float = OP_TIMEOUT) -> None:
         terms = Terms(_seconds("timeout", timeout), _seconds("op_timeout", op_timeout), KEEP_ALIVE, ConfigProto())
@@ -104,12 +108,12 @@ class Context:
 
     @property
     def id(self) -> int:
-        """What the tasks know the context by. Only `set_server_def` changes it."""
+        """The number by which the tasks know this context. Only `set_server_def` changes it."""
         return self._fleet.terms.context_id
 
     @property
     def epoch(self) -> int:
-        """Rises with each change of the tasks."""
+        """The version of the membership that this context has. It rises with each change of the tasks."""
         return self._fleet.membership.epoch
 
     @property
@@ -133,6 +137,7 @@ class Context:
         return self.check_health(task, timeout) in (Health.HEALTHY, Health.RESTARTED)
 
     def check_health(self, task: str, timeout: float = HEALTH_TIMEOUT) -> Health:
+        """Probes a task, and tells whether it is healthy, down, silent or has restarted."""
         if (owner := device_name(task).owner) is None:
             raise OpError(Code.INVALID_ARGUMENT, f"{task!r} is not the name of a task, such as /job:worker/task:0")
         return self._fleet.health(owner, _seconds("timeout", timeout))
@@ -224,6 +229,7 @@ class Context:
             yield collected
 
     def gradient_tape(self) -> GradientTape:
+        """A tape that records this thread's ops while its `with` block is open."""
         return GradientTape(self._dispatcher)
 
     @contextmanager
@@ -255,6 +261,7 @@ class Context:
         self._owned.callback(device.close)
 
     def parallel_device(self, components: Sequence[str]) -> ParallelDevice:
+        """Makes and registers a device that runs each op on all of `components` at once."""
         if not components:
             raise OpError(Code.INVALID_ARGUMENT, "a parallel device needs a component")
         places = []
@@ -305,7 +312,7 @@ class Context:
 
 
 def _close_in_background(owned: ExitStack) -> None:
-    """The collector may run in any thread and under any lock, gRPC's too."""
+    """Closes in a thread, because the garbage collector may call this while a lock is held, gRPC's too."""
     # The owner is gone already, so a failure is only logged.
     spawn("eagerfleet-close", owned.close, on_failure=lambda _: None)
 

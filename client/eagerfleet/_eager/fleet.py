@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,7 @@ from functools import partial
 
 import grpc
 
-from eagerfleet._eager.link import CLOSED, OUTAGES, Link, Terms, close_links
+from eagerfleet._eager.link import CLOSED, OUTAGES, Link, Terms, close_links, retry_backoff
 from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, Task
@@ -29,7 +30,7 @@ REMOVED = "it was removed from the cluster"
 
 
 class Health(enum.Enum):
-    """Each value is the status with which TensorFlow's own check reports that case."""
+    """The result of `Context.check_health`. Each value is the status code that TensorFlow's own check gives."""
 
     HEALTHY = Code.OK
     DOWN = Code.UNAVAILABLE
@@ -45,7 +46,10 @@ def membership_of(addresses: Mapping[Task, str], epoch: int) -> Membership:
 
 
 class Fleet:
-    """A task is dialled when it is first used, so a context costs nothing on the tasks that it leaves alone."""
+    """One context's view of the membership, with a link to each task in use.
+
+    A task is dialled when it is first used, so a context costs nothing on the other tasks.
+    """
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -58,12 +62,14 @@ class Fleet:
 
     @property
     def addresses(self) -> dict[Task, str]:
+        """The address of each task that serves ops."""
         membership = self.membership
         known = serverdef.direct_addresses(membership)
         return {task: address for task, address in known.items() if membership.engine(task) != "command"}
 
     @property
     def links(self) -> list[Link]:
+        """A snapshot of the links, which is safe to iterate while they change."""
         return list(self._links.values())
 
     def check_open(self) -> None:
@@ -72,12 +78,14 @@ class Fleet:
             raise Error(self._why_closed)
 
     def wait(self, condition: Callable[[Membership], object], deadline: Deadline) -> bool:
+        """Waits until the membership meets `condition`. False at the deadline; raises if the fleet closes."""
         with self._changed:
             self._changed.wait_for(lambda: self._closed.is_set() or condition(self.membership), deadline.left)
             self.check_open()
             return bool(condition(self.membership))
 
     def slot(self, task: Task) -> Slot:
+        """The task's entry in the membership. Raises OpError for a task that is not in it."""
         membership = self.membership
         if (slot := membership.slots.get(task)) is None:
             jobs = ", ".join(f"{job.size} of {name}" for name, job in sorted(membership.jobs.items()))
@@ -103,14 +111,16 @@ class Fleet:
         if link is not None and link.devices and not link.loss:
             return link
         deadline = Deadline(self.terms.timeout) if deadline is None else deadline
+        backoff = retry_backoff()
         while True:
             link = self._dial(task, deadline)
             with suppress(TaskLostError):
                 if self._open(link, deadline):
                     return link
+                self._closed.wait(min(backoff.next(), deadline.left))
 
     def running_link(self, task: Task, deadline: Deadline) -> Link | None:
-        """The same, for a caller that would sooner turn to another task than wait for a successor."""
+        """Like `link`, but returns None where that would wait for a successor."""
         with self._changed:
             if not self.membership.slots.get(task, Slot()).incarnation:
                 return None
@@ -118,7 +128,7 @@ class Fleet:
         return link if link.devices or self._open(link, deadline) else None
 
     def adopt(self, membership: Membership) -> None:
-        """Ends the links to all that `membership` no longer holds. Does not block."""
+        """Switches to a newer membership, and ends the links to tasks that it replaces or removes. Never blocks."""
         with self._changed:
             self.membership = membership
             for link in self.links:
@@ -133,17 +143,17 @@ class Fleet:
     def impose(
         self, addresses: Mapping[Task, str], deadline: Deadline, retries: int, *, clears_others: bool = False
     ) -> None:
-        """Makes these the tasks, with the context on every one. If some do not join, the tasks stay as they were."""
+        """Switches to the tasks of a ServerDef, and opens the context on each. If one fails, nothing changes."""
         membership = membership_of(addresses, self.membership.epoch + 1)
         joined: dict[Task, Link] = {}
 
         def join(task: Task) -> None:
             if (link := self._links.get(task)) and link.devices and link.slot.address == addresses[task]:
                 with suppress(TaskLostError):
-                    _retry(lambda: link.probe(deadline, waits=True), retries)
+                    _retry(lambda: link.probe(deadline, waits=True), retries, deadline)
                     return
             fresh = joined[task] = Link(task, membership.slots[task], self.terms)
-            _retry(lambda: fresh.open(deadline, addresses, clears_others=clears_others), retries)
+            _retry(lambda: fresh.open(deadline, addresses, clears_others=clears_others), retries, deadline)
 
         with ThreadPoolExecutor(MAX_PARALLEL_OPENS) as pool:
             outcomes = {task: pool.submit(join, task) for task in sorted(addresses)}
@@ -164,6 +174,7 @@ class Fleet:
             link.meet((), addresses)
 
     def health(self, task: Task, timeout: float) -> Health:
+        """Probes a task on a new connection. A `command` task is judged by the membership alone."""
         slot = self.slot(task)
         if not slot.incarnation or slot.is_finished:
             return Health.DOWN
@@ -183,7 +194,7 @@ class Fleet:
 
     def fail(self, error: Exception) -> None:
         """Closes the fleet because background work that it depends on has failed. Later calls name the error."""
-        self.close(f"{CLOSED} after an internal error: {error!r}")
+        self.close(f"{CLOSED}: {error}" if isinstance(error, Error) else f"{CLOSED} after an internal error: {error!r}")
 
     def close(self, why: str = CLOSED) -> None:
         """Frees the context on every task. Calls that are under way, and later ones, raise Error."""
@@ -232,17 +243,19 @@ class Fleet:
 
 
 def _end_if_stale(link: Link, loss: str) -> None:
-    """An engine restarts in place before the membership says so. The link may be to the new one already."""
+    """Ends a link to an engine that has restarted. It asks first, as the link may be to the new engine."""
     try:
         link.probe(Deadline(link.terms.timeout), waits=False)
     except Error:
         link.end(loss or "it restarted")
 
 
-def _retry(attempt: Callable[[], None], retries: int) -> None:
+def _retry(attempt: Callable[[], None], retries: int, deadline: Deadline) -> None:
+    backoff = retry_backoff()
     for _ in range(retries):
         with suppress(OpError):
             return attempt()
+        time.sleep(min(backoff.next(), deadline.left))
     return attempt()
 
 

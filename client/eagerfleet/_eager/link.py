@@ -1,4 +1,4 @@
-"""The context on one run of one task's engine, and the calls to it."""
+"""The connection to one task's engine, and the calls of TensorFlow's EagerService on it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from eagerfleet_proto.stubs.tf_graph_pb2 import FunctionDef
 from eagerfleet_proto.stubs.tf_server_pb2 import ConfigProto, DeviceAttributes, ServerDef
 from eagerfleet_proto.tensorflow import eager_rpc, serverdef
 from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
-from eagerfleet_runtime.timing import Deadline
+from eagerfleet_runtime.timing import Backoff, Deadline
 
 UNKNOWN_CONTEXT = "Unable to find a context_id"
 FORGOTTEN = "it no longer knows this context: it restarted, or the context expired or was cleared"
@@ -34,35 +34,43 @@ OUTAGES = (Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED)
 CLOSE_SECONDS = 2.0
 
 
+def retry_backoff() -> Backoff:
+    """The pauses between calls to a task that fails them at once."""
+    return Backoff(0.002, 0.1)
+
+
 def as_op_error(error: grpc.RpcError) -> OpError:
+    """Converts gRPC's error, keeping its status code."""
     return OpError(Code[error.code().name], error.details() or "")
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What all the links of one context share."""
+    """The settings and counters that all links of one context share."""
 
     timeout: float
     op_timeout: float
     keep_alive: int
     config: ConfigProto
     route: Callable[[str], str] = str
-    # Whether a membership will tell of a task's loss. If not, there is no word to wait for after a failed call.
+    # Whether the context follows a Cluster. If so, a failed call waits to hear whether its task was lost.
     is_followed: bool = False
     context_id: int = field(default_factory=lambda: secrets.randbits(63) + 1)
     # No id is used twice, so a handle can never come to mean another value.
     op_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-    # Counts the views of all links. A task refuses to make a context anew at a view that it has passed.
+    # View ids number a context's versions. They rise across links, because a task refuses an id that it has passed.
     views: Iterator[int] = field(default_factory=itertools.count)
 
 
 class Link:
+    """A channel to one engine process, with the remote context on it. It ends when that process is lost."""
+
     def __init__(self, task: Task, slot: Slot, terms: Terms) -> None:
         self.task = task
         self.slot = slot
         self.terms = terms
         self.devices: dict[DeviceName, DeviceAttributes] = {}
-        # Why the link has ended. It never comes back.
+        # Why the link has ended, if it has. An ended link is never reopened.
         self.loss = ""
         # Tensors and functions to release with the next request. Finalizers add to it, so it needs no lock.
         self.garbage: deque[pb.RemoteTensorHandle | str] = deque()
@@ -101,9 +109,9 @@ class Link:
             self.devices = {parse_device(device.name): device for device in created.device_attributes}
 
     def meet(self, peers: Iterable[Link], cluster: Mapping[Task, str] | None = None) -> None:
-        """Tells the task of `peers`, if it does not know them as they are now, and of `cluster`, if that is new.
+        """Sends the task the addresses and devices of `peers`, and those of `cluster`, unless it has them already.
 
-        A task hears only of those it works with, so a change elsewhere in a large cluster costs it nothing.
+        A task is told only of those it works with, so a change elsewhere in a large cluster costs it nothing.
         """
         with self._changing:
             addresses = dict(self._addresses if cluster is None else cluster)
@@ -123,6 +131,7 @@ class Link:
             self._view, self._addresses, self._peers = request.context_view_id, addresses, known
 
     def register(self, function: FunctionDef) -> None:
+        """Sends the task a function's body, unless it has it already."""
         with self._changing:
             if function.signature.name not in self._functions:
                 request = self.new_request()
@@ -131,11 +140,13 @@ class Link:
                 self._functions.add(function.signature.name)
 
     def unregister(self, name: str) -> None:
+        """Queues a function's removal from the task. It takes no lock, because a finalizer calls it."""
         if name in self._functions:
             self._functions.discard(name)
             self.garbage.append(name)
 
     def new_request(self) -> pb.EnqueueRequest:
+        """An Enqueue request that starts with the releases which are waiting to be sent."""
         request = pb.EnqueueRequest(context_id=self.terms.context_id)
         with suppress(IndexError):
             while self.garbage:
@@ -151,6 +162,7 @@ class Link:
         return response.queue_response[-1]
 
     def check(self) -> None:
+        """Raises TaskLostError if the link has ended, or Error if that was because the context closed."""
         if self.loss:
             raise Error(self.loss) if self.loss.startswith(CLOSED) else TaskLostError(self.task.tf_name, self.loss)
 
@@ -183,6 +195,7 @@ class Link:
         self._channel.close()
 
     def start_closing(self) -> grpc.Future[Any] | None:
+        """Asks the task to free the context, without waiting. None if there is nothing to wait for."""
         if not self._addresses:
             return None
         # A view that is too old closes nothing, and the answer to an update may have been lost.
@@ -200,7 +213,7 @@ class Link:
     def _call(self, method: Method[Sent, Received], request: Sent, deadline: Deadline, waits: bool = True) -> Received:
         try:
             response: Received = method.on(self._channel)(request, deadline.left, wait_for_ready=waits)
-        except (grpc.RpcError, ValueError) as error:  # The latter is gRPC's word for a closed channel.
+        except (grpc.RpcError, ValueError) as error:  # gRPC raises ValueError on a closed channel.
             self.check()
             raise as_op_error(error) if isinstance(error, grpc.RpcError) else error from None
         return response
@@ -225,12 +238,14 @@ class Link:
 
     def _await_answer_or_loss(self, deadline: Deadline) -> None:
         """A broken connection is no loss yet: waits until the task answers again, or the membership gives it up."""
+        backoff = retry_backoff()
         while True:
             try:
                 return self.probe(deadline, waits=self.terms.is_followed)
             except OpError as error:
                 if error.code not in OUTAGES or not self.terms.is_followed or deadline.has_passed:
                     return None
+            time.sleep(min(backoff.next(), deadline.left))
 
 
 def _result_unless_lost(call: grpc.Future[Any], peers: Sequence[Link]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
@@ -21,14 +22,14 @@ from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import JOIN
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.coordination_pb2 import JoinRequest, Lineup
-from eagerfleet_runtime.timing import Deadline
+from eagerfleet_runtime.timing import Backoff, Deadline
 
 DEFAULT_TIMEOUT = 600.0
 MIN_LINKING_SECONDS = 5.0
 
 
 def join(*, timeout: float = DEFAULT_TIMEOUT) -> Group:
-    """Waits until every task of this `command` task's job has joined.
+    """Forms a group with the other tasks of this `command` job, and waits until all have joined.
 
     `timeout` bounds that wait, each `regroup()`, and how long a collective waits for a member that does nothing.
     """
@@ -47,7 +48,7 @@ def find_change(lineup: Lineup, membership: Membership) -> str:
         slot = membership.slots.get(task)
         if slot is None or slot.is_leaving:
             return f"{task} was scaled away"
-        # What a finished member sent may still be on its way. Its links say when that is all.
+        # A finished member's data may still be in transit. Its closed sockets end the group after that.
         if slot.incarnation != peer.incarnation and not slot.is_finished:
             return f"{task} was lost: {slot.loss or 'it was restarted'}"
     indices = {peer.index for peer in lineup.peers}
@@ -59,9 +60,10 @@ def find_change(lineup: Lineup, membership: Membership) -> str:
 
 
 class Group:
-    """All members make the same collective calls in the same order. Only `abort` and `close` are for other threads.
+    """The tasks of one job, connected to each other for collective calls. `join` makes one.
 
-    A call returns its whole result in a new array, or raises. It never changes its input.
+    All members make the same calls in the same order; only `abort` and `close` may come from other threads. A call
+    returns its whole result in a new array, or raises. It never changes its input.
     """
 
     def __init__(self, endpoint: Endpoint, host: str, timeout: float) -> None:
@@ -72,11 +74,12 @@ class Group:
         self._member = tokens.subject_of(endpoint.token)
         self._lock = threading.Lock()
         self._is_closed = False
+        self._failure = ""
         self._membership = Membership()
         self._lineup = Lineup()
         self._collectives = Collectives(Mesh(0, ["this task"], {}, timeout))
         self._calls = CoordinatorCalls(endpoint)
-        self._follower = Follower(endpoint, self._on_membership)
+        self._follower = Follower(endpoint, self._on_membership, self._on_follower_failure)
         try:
             self.regroup()
         except BaseException:
@@ -85,10 +88,12 @@ class Group:
 
     @property
     def rank(self) -> int:
+        """This member's position, from 0, in the order of task indices. `regroup` may change it."""
         return self._collectives.mesh.rank
 
     @property
     def size(self) -> int:
+        """The number of members. `regroup` may change it."""
         return self._collectives.mesh.size
 
     def __enter__(self) -> Self:
@@ -98,7 +103,7 @@ class Group:
         self.close()
 
     def all_reduce(self, array: ArrayLike, op: Literal["sum", "mean", "prod", "min", "max"] = "sum") -> Array:
-        """Every member gets the same bits."""
+        """Combines all members' arrays, element by element. Every member gets the same bits."""
         return self._collectives.all_reduce(array, op)
 
     def broadcast(self, array: ArrayLike, root: int = 0) -> Array:
@@ -110,10 +115,11 @@ class Group:
         return self._collectives.all_gather(array)
 
     def barrier(self) -> None:
+        """Waits until every member has called it."""
         self._collectives.barrier()
 
     def send(self, array: ArrayLike, to: int, key: str = "") -> None:
-        """Returns once the network has taken the array, which for a large one is when the peer reads it."""
+        """Sends an array to the member of rank `to`. For a large array, it waits until that member reads it."""
         self._collectives.send(array, to, key)
 
     def receive(self, source: int, key: str = "") -> Array:
@@ -133,14 +139,18 @@ class Group:
         """Leaves this group, and waits for the next whole one. Rank and size may change."""
         self._leave("has regrouped")
         deadline = deadline_after(self._timeout if timeout is None else timeout)
-        while True:
+        backoff = Backoff(0.01, 0.1)
+        while not self._failure:
             try:
                 return self._form(deadline)
             except MembershipChanged as change:
                 if deadline.has_passed:
                     raise DeadlineExceededError(f"no group formed in time: {change}") from None
+            time.sleep(min(backoff.next(), deadline.left))
+        raise Error(self._failure)
 
     def close(self) -> None:
+        """Leaves the group for good. The other members' calls that need this one raise MembershipChanged."""
         with self._lock:
             self._is_closed = True
         self._leave("has left the group")
@@ -173,7 +183,9 @@ class Group:
         mesh = Mesh(rank, [str(task) for task in tasks], links, self._timeout)
         with self._lock:
             self._lineup, self._collectives = lineup, Collectives(mesh, Recycler().empty)
-            change = "the group is closed" if self._is_closed else find_change(lineup, self._membership)
+            change = (
+                "the group is closed" if self._is_closed else self._failure or find_change(lineup, self._membership)
+            )
         if change:
             mesh.close(change)
             raise MembershipChanged(change)
@@ -183,3 +195,9 @@ class Group:
             self._membership = membership
             if change := find_change(self._lineup, membership):
                 self._collectives.mesh.sever(change)
+
+    def _on_follower_failure(self, error: Error) -> None:
+        """Ends the group, which would no longer hear of lost members. `regroup` then raises the error."""
+        with self._lock:
+            self._failure = str(error)
+            self._collectives.mesh.sever(self._failure)
