@@ -1,5 +1,4 @@
 import json
-import resource
 import subprocess
 from pathlib import Path
 
@@ -39,7 +38,11 @@ def validate(*arguments, **options):
 @pytest.mark.parametrize(
     "spelling",
     [
-        *(GOOD.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        *(GOOD.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
+        f"\ufeff{GOOD}".encode("utf-16-be"),
+        f"\ufeffkind: ConfigMap\ndata: |\n  text\n\ufeff---\n{GOOD}",
+        "\t" + json.dumps(yaml.safe_load(GOOD), separators=(",\t", ":\t")) + "\t\r\n\t",
+        GOOD.replace(": 3", ":\t3\t# three"),
         GOOD.replace("\n", "\r\n"),
         GOOD.replace("\n", "  # é\n").rstrip(),
         f"---\n---\n# nothing\n---\n{GOOD}...\n---\n",
@@ -52,7 +55,7 @@ def validate(*arguments, **options):
         json.dumps(yaml.safe_load(GOOD), indent="\t"),
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [yaml.safe_load(GOOD)]}),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_ordinary_spellings_are_read_alike(load, spelling):
     assert load(spelling) == load(GOOD)
@@ -80,6 +83,8 @@ def test_a_fault_gets_one_line_with_its_path(load, spec, path, hint):
         (HEAD + "!!python/object/apply:os.getcwd []", "spec: expected a mapping"),
         (HEAD + "{jobs: {worker: {replicas: .inf}}}", "cannot read '.inf'"),
         (b"\xff\x80kind: x", "not UTF-8"),
+        (GOOD.encode("utf-16-be"), "nor UTF-16 with a byte-order mark"),
+        (GOOD.encode("utf-32"), "not UTF-8"),
         (GOOD.replace("demo", "Demo"), "metadata.name: a Cluster's name"),
         (GOOD.replace("demo", "d" * 52), "at most 51"),
         (GOOD.replace("name:", "name: a, label: {}, namespace:"), "did you mean 'labels'"),
@@ -92,7 +97,7 @@ def test_a_fault_gets_one_line_with_its_path(load, spec, path, hint):
         (HEAD + "{jobs: {worker: {template: {containers: []}}}}", "template.containers: unknown field"),
         (HEAD + "{jobs: {worker: {command: [sh, x], preload: [os]}}}", "Python interpreter"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_other_faults_are_named(load, content, complaint):
     (fault,) = faults_of(load, content)
@@ -119,12 +124,10 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n 
     ids=range(5),
 )
 def test_limits_are_enforced_under_a_cap_on_memory_and_time(tmp_path, content, complaint):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-
     (file := tmp_path / "big.yaml").write_text(content)
-    result = validate(file, preexec_fn=cap)
+    # Not a preexec_fn: that runs gRPC's fork handlers, which can abort if an earlier test has used gRPC.
+    command = ["prlimit", f"--data={1 << 30}", "--cpu=30", EAGERFLEET, "validate", file]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert complaint in result.stderr
 

@@ -1,7 +1,6 @@
 """Turns a file into plain documents, as kubectl reads it, within limits."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class BadInputError(Exception):
-    """One line for each fault."""
+    """A file or an argument from the user is wrong. Its message has one line for each fault."""
 
     def __init__(self, *faults: str) -> None:
         super().__init__("\n".join(faults))
@@ -25,7 +24,22 @@ class BadInputError(Exception):
 
 
 class _Loader(yaml.SafeLoader):
+    """Limits nesting, and skips the tabs and byte-order marks that kubectl accepts between tokens."""
+
     depth = 0
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self._is_at_padding():
+            self.forward()
+            super().scan_to_next_token()
+
+    def _is_at_padding(self) -> bool:
+        if self.peek() == "\t":
+            # JSON may be indented with tabs. Only the indentation of a YAML block may not.
+            return bool(self.flow_level) or self.indent < 0 or not self.allow_simple_key
+        # Files that were concatenated keep their byte-order marks.
+        return bool(self.peek() == "\ufeff" and self.column == 0)
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -97,7 +111,7 @@ class _Builder:
 
 
 def read_documents(file: Path) -> list[Any]:
-    """Those of a file, or of standard input for `-`."""
+    """Reads the YAML or JSON documents of a file, or of standard input for `-`."""
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
             return parse_documents(stream.read(MAX_FILE_BYTES + 1))
@@ -106,20 +120,19 @@ def read_documents(file: Path) -> list[Any]:
 
 
 def parse_documents(data: bytes) -> list[Any]:
-    """Empty documents are left out, and a `List` gives its items."""
+    """Parses YAML or JSON into plain values. Empty documents are left out, and a `List` gives its items."""
     if len(data) > MAX_FILE_BYTES:
         raise BadInputError(f"larger than {MAX_FILE_BYTES >> 20} MiB")
     try:
-        # Files that were joined keep their byte-order marks.
-        text = re.sub("(?m)^\ufeff", "", data.decode(json.detect_encoding(data)))
-        # JSON may be indented with tabs, which YAML forbids.
-        loader = _Loader(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
+        loader = _Loader(data)
         builder = _Builder(loader)
         documents = []
         while loader.check_node() and (node := loader.get_node()):
             documents.append(builder.build(node))
-    except UnicodeDecodeError as error:
-        raise BadInputError(f"not UTF-8 or UTF-16 text: byte {error.start}: {error.reason}") from None
+    except yaml.reader.ReaderError as error:
+        raise BadInputError(
+            f"not UTF-8 text, nor UTF-16 with a byte-order mark: position {error.position}: {error.reason}"
+        ) from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""

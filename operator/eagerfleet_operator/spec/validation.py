@@ -43,7 +43,7 @@ TEMPLATE_SHAPE = {
 
 
 def load_clusters(file: Path) -> list[Cluster]:
-    """The file's Clusters. Other kinds are skipped."""
+    """Reads and validates the Clusters in a file. Documents of other kinds are skipped."""
     clusters, faults = [], []
     try:
         documents = [document for document in read_documents(file) if _is_meant_as_cluster(document)]
@@ -71,12 +71,14 @@ def _is_meant_as_cluster(document: Any) -> bool:
 
 
 def check_cluster(document: dict[str, Any]) -> Cluster:
+    """Validates one Cluster document, ignoring its status. Raises BadInputError with all its faults."""
     document = {key: value for key, value in document.items() if key != "status"}
     further = [*_metadata_faults(document.get("metadata")), *_rule_faults(document.get("spec"))]
     return _checked(Cluster, document, (), further)
 
 
 def check_spec(document: Any) -> Spec:
+    """Validates a Cluster's `spec` alone. Raises BadInputError with all its faults."""
     return _checked(Spec, document, ("spec",), list(_rule_faults(document)))
 
 
@@ -107,7 +109,7 @@ def _or_none(model: type[M], document: Any) -> M | None:
 
 
 def _rule_faults(document: Any) -> Iterator[str]:
-    """Those of each part that is well-formed, so that one fault hides no other."""
+    """Checks the rules on each part that is well-formed, so that one fault hides no other."""
     if not isinstance(document, dict) or not isinstance(document.get("jobs"), dict):
         return
     sound = {}
@@ -167,6 +169,7 @@ def _unknown(mapping: dict[str, Any], known: Iterable[str], path: str) -> Iterat
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A "did you mean" to append to a message, or nothing if no choice is close to `word`."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower()[:100], by_lower, 1)
     return f"; did you mean {by_lower[near[0]]!r}?" if near else ""
