@@ -59,7 +59,7 @@ def connect(*, address: str | None = None, token: str | None = None, timeout: fl
 
 
 class Connection:
-    """Made by `connect`. Closing it ends the following, and leaves TensorFlow with the tasks that it has."""
+    """Keeps TensorFlow's context in step with a Cluster's membership. `connect` makes one."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._epoch = 0
@@ -102,6 +102,7 @@ class Connection:
         raise DeadlineExceededError(f"the epoch is still {self._epoch}, not {epoch}, after {timeout:g} s{why}")
 
     def close(self) -> None:
+        """Stops following the Cluster. TensorFlow keeps the tasks that it has."""
         with self._updated:
             if self._closed.is_set():
                 return
@@ -158,7 +159,10 @@ class Connection:
             self._fail(error)
 
     def _adopt(self, membership: Membership) -> bool:
-        """A lost task stays listed until its successor serves. Without it, TensorFlow would run its ops elsewhere."""
+        """Updates TensorFlow to a membership. False if that must be tried again.
+
+        A lost task stays listed until its successor serves, or TensorFlow would run its ops elsewhere.
+        """
         holders = {
             task: each for task, each in _serving(membership).items() if each.incarnation or task in self._holders
         }

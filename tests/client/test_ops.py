@@ -1,6 +1,8 @@
 """Tensors, variables and ops by name, on our engine and on TensorFlow's."""
 
+import ast
 import gc
+import inspect
 import operator
 import os
 import subprocess
@@ -202,3 +204,19 @@ def test_beat_touches_its_file_if_there_is_one(tmp_path, monkeypatch):
     os.utime(file, (0, 0))
     ef.beat()
     assert file.stat().st_mtime > 0
+
+
+def test_beat_warns_once_and_does_not_raise_when_its_folder_is_gone(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("EAGERFLEET_BEAT_FILE", str(tmp_path / "gone" / "beat"))
+    ef.beat()
+    ef.beat()
+    assert caplog.text.count("cannot report progress") == 1
+
+
+@pytest.mark.parametrize("name", ef.__all__)
+def test_every_public_name_has_a_docstring(name):
+    # The source is read, because a dataclass or a subclass has a `__doc__` even if nobody wrote one.
+    (definition,) = ast.parse(inspect.getsource(getattr(ef, name))).body
+    methods = [node for node in definition.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"]
+    public = [definition, *methods] if isinstance(definition, ast.ClassDef) else [definition]
+    assert [node.name for node in public if not ast.get_docstring(node)] == []

@@ -13,6 +13,8 @@ from eagerfleet_proto.tensorflow.tensors import Array, DType
 
 
 class CheckpointReader:
+    """Reads tensors by name from a checkpoint in TensorFlow's format. `shapes` and `dtypes` describe them."""
+
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
         with reported():
             self._reader = checkpoint.Reader(os.fspath(prefix))
@@ -22,9 +24,11 @@ class CheckpointReader:
 
     @property
     def names(self) -> list[str]:
+        """The names of the saved tensors, sorted."""
         return sorted(self.shapes)
 
     def read(self, name: str) -> Array:
+        """Loads one tensor, after verifying its checksum. Raises OpError if it is missing or damaged."""
         with reported():
             return self._reader.read(name).copy()
 

@@ -27,6 +27,8 @@ CATCH_UP_SECONDS = 0.05
 
 
 class CopiedVariable(Variable):
+    """A variable that several `numpy` tasks hold, so that it survives the loss of one."""
+
     def __init__(self, dispatcher: Dispatcher, initial: Tensor, name: str | None, copies: int) -> None:
         device = dispatcher.place([])
         super().__init__(dispatcher, initial, name or f"variable_{secrets.token_hex(8)}", str(device))
@@ -45,6 +47,7 @@ class CopiedVariable(Variable):
         self._attrs["uid"] = int(self._ask(copies_rpc.OPEN_OP, [value], copies=copies, client=self._client)[0])
 
     def delete(self) -> None:
+        """Frees all copies, once this context's async ops have run."""
         self.dispatcher.lanes.wait()
         with suppress(VariableLostError):
             self._ask(copies_rpc.DELETE_OP, [])

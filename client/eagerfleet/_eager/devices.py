@@ -1,4 +1,4 @@
-"""Devices that live in the client: the base of custom ones, and the parallel device."""
+"""Custom devices, which live in the client and decide for themselves how to run an op."""
 
 from __future__ import annotations
 
@@ -29,21 +29,22 @@ class Call:
 
 
 class CustomDevice(ABC):
-    """Handles the ops that are placed on it. Its values may be any objects."""
+    """The base class for a device of your own, which handles the ops placed on it. Its values may be any objects."""
 
     @abstractmethod
     def execute(self, call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
-        """One value for each output of the op."""
+        """Runs the op on this device's values, and returns one value for each output."""
 
     @abstractmethod
     def copy_in(self, tensor: Tensor) -> Any:
-        """The value that stands here for an input from elsewhere."""
+        """Converts a tensor from another device to a value of this one."""
 
     @abstractmethod
     def copy_out(self, value: Any) -> Tensor:
-        """The plain tensor for a value that is read, or used elsewhere."""
+        """Converts a value of this device to a plain tensor, when it is read or used elsewhere."""
 
     def shape(self, value: Any) -> tuple[int, ...]:
+        """The shape of a value. Override it if that can be told without `copy_out`."""
         return self.copy_out(value).shape
 
     def close(self) -> None:  # noqa: B027
@@ -52,17 +53,22 @@ class CustomDevice(ABC):
 
 @dataclass(frozen=True)
 class Held(Content):
+    """The content of a tensor on a custom device: the device, and its own value for the tensor."""
+
     device: CustomDevice
     value: Any
-    # The device may have no one shape to tell, so ops that need it ask by an op.
+    # A parallel device's components can differ in shape, so gradients must get it with the op Shape.
     has_shape = False
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that the device reports."""
         return self.device.shape(self.value)
 
     def copied_out(self) -> Tensor:
+        """The same value as a plain tensor, for use on another device."""
         return self.device.copy_out(self.value)
 
     def fetch(self) -> Array:
+        """Copies the value out of the device, and reads it."""
         return self.copied_out().numpy()

@@ -23,6 +23,7 @@ FIRST_CPU = DeviceName(replica=0, type="CPU", number=0)
 
 
 def device_name(text: str | None) -> DeviceName:
+    """Parses a whole or partial device name, and raises OpError for a malformed one."""
     try:
         return parse_device(text or "")
     except ValueError as error:
@@ -30,6 +31,8 @@ def device_name(text: str | None) -> DeviceName:
 
 
 class Dispatcher:
+    """The state that a context's tensors share: its tasks, each thread's scope, async queues and custom devices."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.scope = Scope()
@@ -49,14 +52,15 @@ class Dispatcher:
         return value.read()
 
     def call(self, name: str, /, *arguments: Any, **attrs: Any) -> list[Tensor]:
+        """Runs an op by name on Python arguments, and returns its outputs."""
         return self.dispatch(*bind(self, name, arguments, attrs))
 
     def apply(self, name: str, /, *arguments: Any, **attrs: Any) -> Tensor:
-        """The same, for an op with one output."""
+        """Runs an op that has one output, and returns that."""
         return self.call(name, *arguments, **attrs)[0]
 
     def dispatch(self, op: Op, inputs: Sequence[Tensor], *, inline: bool = False) -> list[Tensor]:
-        """`inline` says that the outputs are only to be fetched, which spares a round trip."""
+        """Runs a bound op. With `inline` the outputs come back in the reply, which saves a round trip."""
         device = self.place(inputs, stays_with_variables=op.function is None)
         if self.scope.trace is not None:
             outputs = self.scope.trace.add(op, inputs, device)
@@ -84,7 +88,7 @@ class Dispatcher:
         return wanted._replace(job=task.job, task=task.number).within(FIRST_CPU)
 
     def input_of(self, tensor: Tensor) -> remote.Input:
-        """Waits for the tensor if it is pending, and raises what poisoned it."""
+        """The array or remote handle behind a tensor. Waits for an async op, and raises its error."""
         content = tensor.content
         if isinstance(content, Pending):
             return content.outputs.result()[content.index]
@@ -93,6 +97,7 @@ class Dispatcher:
         raise Error(f"{tensor!r} was made while a function was traced, and has no value outside it")
 
     def off_custom_device(self, tensor: Tensor) -> Tensor:
+        """The tensor itself, or a plain copy if it is on a custom device."""
         return tensor.content.copied_out() if isinstance(tensor.content, Held) else tensor
 
     def _run(self, op: Op, inputs: Sequence[Tensor], device: DeviceName, inline: bool) -> list[Tensor]:
@@ -112,7 +117,7 @@ class Dispatcher:
 
     def _run_custom(self, op: Op, inputs: Sequence[Tensor], name: DeviceName) -> list[Tensor]:
         device = self.custom_devices[name]
-        # What the device does with plain tensors is its own affair.
+        # Tapes record the op as a whole, not the ops with which the device carries it out.
         with self.scope.changed(device=LOCAL, tapes=()):
             values = [
                 tensor.content.value

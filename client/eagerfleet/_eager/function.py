@@ -31,7 +31,7 @@ class _Traced:
 
 
 def map_leaves(change: Callable[[Any], Any], nest: Any) -> Any:
-    """The same lists, tuples and dicts, with all else changed."""
+    """Applies `change` to each leaf of nested lists, tuples and dicts, and keeps the nesting."""
     if isinstance(nest, dict):
         return {key: map_leaves(change, value) for key, value in nest.items()}
     if isinstance(nest, list | tuple):
@@ -47,7 +47,10 @@ def _leaves(nest: Any) -> list[Any]:
 
 
 class Function:
-    """Traced anew for each set of types and shapes of its tensors, and of values of its other arguments."""
+    """A Python function that runs on the tasks as a graph. `Context.function` makes one.
+
+    It is traced again for each new set of types and shapes of its tensors, and of values of its other arguments.
+    """
 
     def __init__(self, dispatcher: Dispatcher, body: Callable[..., Any]) -> None:
         functools.update_wrapper(self, body, updated=())

@@ -26,24 +26,30 @@ class Step:
 
     @property
     def x(self) -> Any:
+        """The op's first input."""
         return self.inputs[0]
 
     @property
     def y(self) -> Tensor:
+        """The op's first output."""
         return self.outputs[0]
 
     @property
     def dy(self) -> Tensor:
+        """The gradient of the target with respect to `y`."""
         return self.gradient(0)
 
     def gradient(self, index: int) -> Tensor:
+        """The gradient that has reached an output, or zeros if none has."""
         found = self.gradients[index]
         return self.run("ZerosLike", self.outputs[index]) if found is None else found
 
     def run(self, op: str, /, *inputs: Any, **attrs: Any) -> Tensor:
+        """Runs an op with one output, in the same context."""
         return self.y.dispatcher.apply(op, *inputs, **attrs)
 
     def shape_of(self, tensor: Tensor) -> Tensor:
+        """A tensor's shape as a tensor: a constant if it is known, and otherwise computed by an op."""
         if tensor.has_shape:
             return tensor.dispatcher.tensor(np.array(tensor.shape, np.int32))
         return self.run("Shape", tensor)

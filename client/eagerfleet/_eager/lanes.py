@@ -19,6 +19,8 @@ MAX_PENDING_OPS = 4096
 
 
 class Lanes:
+    """The queues of one context's async ops, and the first error among them that has not been raised yet."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._room = threading.Semaphore(MAX_PENDING_OPS)
@@ -63,25 +65,28 @@ class Lanes:
         return outputs
 
     def result(self, outputs: Future[Sequence[Input]]) -> Sequence[Input]:
-        """For the user's own reads: an error that is raised here is not raised again by `drain`."""
+        """Waits for an op on behalf of a user's read. An error raised here is not raised again by `drain`."""
         if (error := outputs.exception()) is not None:
             with self._lock:
                 self._error = None if error is self._error else self._error
         return outputs.result()
 
     def raise_unread_error(self) -> None:
-        """An op without outputs poisons nothing, so any read reports its failure."""
+        """Raises the error of an op without outputs, which has no tensor through which to report it."""
         if self._has_no_reader:
             self._raise_error()
 
     def wait(self) -> None:
+        """Waits for all ops submitted so far, without raising their errors."""
         wait(list(self._tails.values()))
 
     def drain(self) -> None:
+        """Waits for all ops submitted so far, and raises the first error that no read has raised."""
         self.wait()
         self._raise_error()
 
     def close(self) -> None:
+        """Refuses new ops, and lets each thread end once its queue is empty."""
         with self._lock:
             self._is_closed = True
         for thread in self._threads.values():
@@ -104,12 +109,15 @@ class Pending(Content):
 
     @property
     def has_shape(self) -> bool:
+        """Whether the op has succeeded, so that `shape` would not wait."""
         return self.outputs.done() and self.outputs.exception() is None
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Waits for the op, and gives this output's shape."""
         return self.lanes.result(self.outputs)[self.index].shape
 
     def fetch(self) -> Array:
+        """Waits for the op, and brings this output to the client."""
         value = self.lanes.result(self.outputs)[self.index]
         return value.fetch() if isinstance(value, Content) else value

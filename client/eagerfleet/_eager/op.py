@@ -35,16 +35,19 @@ class Op:
 
     @functools.cached_property
     def message(self) -> Operation:
+        """The op's name and attributes on the wire, encoded once for all its calls."""
         with reported(self.name):
             attrs = attr_codec.encode_all(self.attrs)
         return Operation(name=self.name, attrs=attrs, is_function=self.function is not None)
 
     @property
     def is_collective(self) -> bool:
+        """Whether the op exchanges data with other tasks, which makes it unsafe to send again."""
         return self.name.startswith("Collective")
 
 
 def bind(dispatcher: OpRunner, name: str, arguments: Sequence[Any], attrs: dict[str, Any]) -> tuple[Op, list[Tensor]]:
+    """Checks a call against the op's signature, infers its attributes, and converts its arguments to tensors."""
     signature = _signature(name)
     if signature is None:
         if "output_dtypes" not in attrs:

@@ -12,7 +12,7 @@ from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
 
 
 class ParallelDevice(CustomDevice):
-    """Holds one tensor on each component, and runs each op on all of them at once."""
+    """A device that holds one tensor on each of its components, and runs each op on all of them at once."""
 
     def __init__(self, dispatcher: Dispatcher, name: DeviceName, components: Sequence[DeviceName]) -> None:
         self.name = str(name)
@@ -29,6 +29,7 @@ class ParallelDevice(CustomDevice):
         return [str(name._replace(**alike)) for name in names]
 
     def pack(self, values: Sequence[Any]) -> Tensor:
+        """Makes one tensor on this device from one value for each component, all of one type."""
         parts = [self._dispatcher.tensor(value) for value in values]
         if len(parts) != len(self.components) or len({part.dtype for part in parts}) != 1:
             raise OpError(Code.INVALID_ARGUMENT, f"{self!r} packs one tensor for each, all of one type, not {parts}")
@@ -39,12 +40,14 @@ class ParallelDevice(CustomDevice):
         return Tensor(self._dispatcher, parts[0].dtype, self._place, Held(self, placed))
 
     def unpack(self, value: Any) -> list[Tensor]:
+        """Splits a tensor on this device into its plain tensors, one for each component."""
         tensor = self._dispatcher.tensor(value)
         if not isinstance(tensor.content, Held) or tensor.content.device is not self:
             raise OpError(Code.INVALID_ARGUMENT, f"{tensor!r} is not on {self!r}")
         return list(tensor.content.value)
 
     def execute(self, call: Call, inputs: Sequence[Sequence[Tensor]]) -> list[Sequence[Tensor]]:
+        """Runs the op on all components side by side."""
         scope = self._dispatcher.scope
         with scope.changed(is_async=True, device=LOCAL):
             results = [
@@ -56,12 +59,15 @@ class ParallelDevice(CustomDevice):
         return list(zip(*results, strict=True))
 
     def copy_in(self, tensor: Tensor) -> list[Tensor]:
+        """Gives every component the same tensor."""
         return [tensor] * len(self.components)
 
     def copy_out(self, value: Sequence[Tensor]) -> Tensor:
+        """Always raises OpError, because there is no single value. Use `unpack`."""
         raise OpError(Code.INVALID_ARGUMENT, f"a tensor on {self!r} has a value for each component: unpack it")
 
     def shape(self, value: Sequence[Tensor]) -> tuple[int, ...]:
+        """The shape that all components have. Raises OpError if they differ."""
         if len(shapes := {part.shape for part in value}) != 1:
             raise OpError(Code.INVALID_ARGUMENT, f"the components differ in shape: {sorted(shapes)}")
         return shapes.pop()

@@ -38,9 +38,11 @@ class Handle(Content):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that the task reported when it made the tensor."""
         return self._shape
 
     def fetch(self) -> Array:
+        """Copies the value from its task."""
         return evaluate(self.link, Op("Identity", {"T": self.dtype}, [self.dtype]), [self], self.device)[0]
 
 
@@ -48,7 +50,10 @@ Input = Array | Handle
 
 
 def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, inline: bool) -> Sequence[Input]:
-    """With `inline` the outputs come back as arrays, and the task keeps nothing."""
+    """Runs an op, and once more on the successor if its task is lost and that is safe.
+
+    With `inline` the outputs come back as arrays, and the task keeps nothing.
+    """
     task = device.owner
     assert task is not None
 
@@ -69,7 +74,7 @@ def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, in
     except TaskLostError:
         if not link.loss or op.is_collective or op.tasks - {task}:
             raise
-    # All that the op did went with its task, so the successor may run it. Only once: it may be what killed the task.
+    # The op's effects were lost with the task, so it is safe to repeat. Only once, as it may have killed the task.
     _check_held(inputs)
     return attempt(fleet.link(task))
 
@@ -77,6 +82,7 @@ def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, in
 def execute(
     link: Link, op: Op, inputs: Sequence[Input], device: DeviceName, peers: Sequence[Link] = ()
 ) -> list[Handle]:
+    """Runs an op whose outputs stay on the task, and returns handles to them."""
     op_id = next(link.terms.op_ids)
     answer = _send(link, op, inputs, device, op_id, peers)
     if len(answer.shape) != len(op.output_dtypes):
@@ -88,6 +94,7 @@ def execute(
 
 
 def evaluate(link: Link, op: Op, inputs: Sequence[Input], device: DeviceName) -> list[Array]:
+    """Runs an op whose outputs come back in the reply, as arrays."""
     answer = _send(link, op, inputs, device, eager_rpc.INLINE_OP_ID, ())
     with reported():
         return [tensors.decode_array(tensor) for tensor in answer.tensor]

@@ -28,6 +28,7 @@ class Scope(threading.local):
 
     @contextmanager
     def changed(self, **settings: Any) -> Iterator[None]:
+        """Overrides these settings for the length of a block, in this thread."""
         before = {name: getattr(self, name) for name in settings}
         vars(self).update(settings)
         try:

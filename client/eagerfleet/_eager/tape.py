@@ -23,7 +23,10 @@ def _is_differentiable(dtype: DType) -> bool:
 
 
 class GradientTape:
-    """Records what this thread computes from variables and from watched tensors, and keeps those values alive."""
+    """Records ops for automatic differentiation. `Context.gradient_tape` makes one.
+
+    It records what this thread computes from variables and from watched tensors, and keeps those values alive.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
@@ -40,9 +43,11 @@ class GradientTape:
         self._dispatcher.scope.tapes = self._other_tapes()
 
     def watch(self, *tensors: Tensor) -> None:
+        """Makes these tensors possible sources of a gradient. Variables are watched without it."""
         self._watched.update(tensors)
 
     def record(self, op: Op, inputs: Sequence[Operand], outputs: Sequence[Tensor]) -> None:
+        """Keeps an op if it depends on something watched. The dispatcher calls this for every op."""
         if op.name in CONSTANT or (op.name not in READS and self._watched.isdisjoint(inputs)):
             return
         if differentiable := [output for output in outputs if _is_differentiable(output.dtype)]:
@@ -50,7 +55,10 @@ class GradientTape:
             self._steps.append((op, inputs, outputs))
 
     def gradient(self, target: Tensor, sources: Any) -> Any:
-        """The gradient of the sum of `target` by each source, nested like `sources`. None where it has no part."""
+        """The gradient of the sum of `target` with respect to each source, nested like `sources`.
+
+        It is None for a source on which the target does not depend.
+        """
         wanted: set[Operand] = set()
         map_leaves(lambda source: wanted.add(self._key(source)), sources)
         # Only what lies between a source and the target is differentiated.

@@ -1,4 +1,4 @@
-"""Tensors, the operators on them, and what may stand for one."""
+"""Tensors, their operators, and the conversion of Python values to them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ DLPACK_CPU = (1, 0)
 
 
 def as_dtype(kind: Any) -> DType:
+    """The tensor type for a name or a NumPy type. Raises OpError for one that no tensor can have."""
     try:
         dtype = tensors.dtype_named(kind) if isinstance(kind, str) else np.dtype(kind)
     except TypeError:
@@ -28,7 +29,7 @@ def as_dtype(kind: Any) -> DType:
 
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:
-    """A copy that nobody can write to. Python's numbers become 32 bits wide, as in TensorFlow."""
+    """Converts a value to a read-only copy. Python's numbers become 32 bits wide, as in TensorFlow."""
     try:
         array = np.array(value, order="C")
     except ValueError as error:
@@ -62,16 +63,18 @@ def _converts(array: Array, dtype: DType) -> bool:
 
 
 class Content(ABC):
-    """What a tensor stands for, unless that is an array in this process."""
+    """The value behind a tensor, when that is not an array in this process."""
 
     __slots__ = ()
 
     @property
     @abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis. It may have to wait for an op."""
 
     @abstractmethod
-    def fetch(self) -> Array: ...
+    def fetch(self) -> Array:
+        """Brings the value into this process."""
 
 
 class OpRunner(Protocol):
@@ -112,7 +115,8 @@ class Operand(ABC):
 
     @property
     @abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
 
     @abstractmethod
     def read(self) -> Tensor:
@@ -174,20 +178,24 @@ class Operand(ABC):
         return int(self.numpy())
 
     def astype(self, dtype: Any) -> Tensor:
+        """Converts the elements to another type, with the op Cast."""
         return self.dispatcher.apply("Cast", self, DstT=dtype)
 
     def reshape(self, shape: Any) -> Tensor:
+        """The same elements in another shape, in which one size may be -1."""
         return self.dispatcher.apply("Reshape", self, shape)
 
     def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        """Adds the elements along `axis`, by default along all axes."""
         return self._reduce("Sum", axis, keepdims)
 
     def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        """Averages the elements along `axis`, by default along all axes."""
         return self._reduce("Mean", axis, keepdims)
 
     @property
     def T(self) -> Tensor:
-        """With the axes reversed."""
+        """The transpose, with the order of the axes reversed."""
         value = self.read()
         return self.dispatcher.apply("Transpose", value, value.axes()[::-1])
 
@@ -197,7 +205,7 @@ class Operand(ABC):
 
 
 class Tensor(Operand):
-    """A value that never changes. It stays on its task until the last reference to it is dropped."""
+    """An immutable array, on a task or in this process. A task keeps it until the last reference is dropped."""
 
     def __init__(self, dispatcher: OpRunner, dtype: DType, place: DeviceName, content: Array | Content) -> None:
         self.dispatcher = dispatcher
@@ -216,6 +224,7 @@ class Tensor(Operand):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis. For the result of an async op, it waits for that op."""
         return self.content.shape
 
     @property
@@ -224,14 +233,17 @@ class Tensor(Operand):
         return isinstance(self.content, np.ndarray) or getattr(self.content, "has_shape", True)
 
     def axes(self) -> Any:
+        """The numbers of all axes: an array if the rank is known, and otherwise a tensor."""
         if self.has_shape:
             return np.arange(len(self.shape), dtype=np.int32)
         return self.dispatcher.apply("Range", 0, self.dispatcher.apply("Rank", self), 1)
 
     def read(self) -> Tensor:
+        """Returns the tensor itself, so that code can treat tensors and variables alike."""
         return self
 
     def numpy(self) -> Array:
+        """Fetches the value, as a new array that the caller may change."""
         value = self.content if isinstance(self.content, np.ndarray) else self.content.fetch()
         self.dispatcher.raise_unread_error()
         return np.array(value)

@@ -28,6 +28,8 @@ class RunMetadata:
 
 @dataclass(frozen=True)
 class Symbol(Content):
+    """The content of a tensor while a function is traced: a name in the graph, with no value."""
+
     trace: Trace
     # An argument's name, or `node:output:index`.
     name: str
@@ -35,19 +37,24 @@ class Symbol(Content):
 
     @property
     def has_shape(self) -> bool:
+        """True only for the function's arguments, because tracing infers no shapes."""
         return self.known_shape is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """An argument's shape. Raises Error for any other tensor."""
         if self.known_shape is None:
             raise Error("while a function is traced only its arguments have shapes; for this one, run the op Shape")
         return self.known_shape
 
     def fetch(self) -> Array:
+        """Always raises Error, because nothing has run yet."""
         raise Error("a tensor has no value while its function is traced: return it, and read it afterwards")
 
 
 class Trace:
+    """The graph of one function while its Python body runs."""
+
     def __init__(
         self, dispatcher: OpRunner, name: str, home: DeviceName, custom_devices: Container[DeviceName]
     ) -> None:
@@ -65,10 +72,12 @@ class Trace:
         self._last_effect: str | None = None
 
     def argument(self, like: Tensor) -> Tensor:
+        """Declares the next argument, with the type and shape of `like`, and returns its symbolic tensor."""
         symbol = Symbol(self, self._declare(like.dtype, self.home), like.shape)
         return Tensor(self._dispatcher, like.dtype, self.home, symbol)
 
     def add(self, op: Op, inputs: Sequence[Tensor], device: DeviceName) -> list[Tensor]:
+        """Appends an op as a node, and returns symbolic tensors for its outputs."""
         if op.signature is None or device in self._custom_devices:
             raise Error(f"{op.name} on {device} cannot be traced: a graph holds TensorFlow's ops, on tasks")
         names = [self._name_of(tensor, device) for tensor in inputs]
@@ -88,7 +97,7 @@ class Trace:
         return [Tensor(self._dispatcher, dtype, device, Symbol(self, name)) for name, dtype in typed]
 
     def finish(self, results: Sequence[Tensor]) -> Op:
-        """The call of the function that returns `results`."""
+        """Ends the graph with `results` as its outputs, and returns the op that calls it."""
         signature = self.function.signature
         for index, result in enumerate(results):
             source = self._name_of(result, self.home)

@@ -35,21 +35,27 @@ class Variable(Operand):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis, which is fixed when the variable is made."""
         return self._shape
 
     def read(self) -> Tensor:
+        """A snapshot of the value, as a tensor that later updates do not change."""
         return self._read(inline=False)
 
     def numpy(self) -> Array:
+        """Fetches the present value, as a new array that the caller may change."""
         return self._read(inline=True).numpy()
 
     def assign(self, value: Any) -> None:
+        """Replaces the value with one of the same shape and type."""
         self._update("AssignVariableOp", self._fitting(value))
 
     def assign_add(self, delta: Any) -> None:
+        """Adds `delta` in one step on the task, so that no concurrent update is lost."""
         self._update("AssignAddVariableOp", self._fitting(delta))
 
     def assign_sub(self, delta: Any) -> None:
+        """Subtracts `delta` in one step on the task, so that no concurrent update is lost."""
         self._update("AssignSubVariableOp", self._fitting(delta))
 
     @abstractmethod
@@ -82,6 +88,7 @@ class TaskVariable(Variable):
             raise OpError(Code.INVALID_ARGUMENT, f"{self!r} exists already, with the shape {list(found)}")
 
     def delete(self) -> None:
+        """Destroys the resource on its task. Other contexts that share it lose it too."""
         self.dispatcher.call("DestroyResourceOp", self.handle)
 
     def _read(self, *, inline: bool) -> Tensor:

@@ -39,6 +39,8 @@ NOTHING = memoryview(b"")
 
 
 class Collectives:
+    """One member's side of the collective calls and point-to-point messages of a group."""
+
     def __init__(self, mesh: Mesh, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty) -> None:
         self.mesh = mesh
         self._allocate = allocate
@@ -46,7 +48,7 @@ class Collectives:
         self._early: deque[tuple[int, str, Array]] = deque()
 
     def all_reduce(self, array: ArrayLike, op: str, label: str = "") -> Array:
-        """Members are combined in the order of their ranks, however large the array is."""
+        """Reduces the members' arrays in the order of their ranks, so that all get the same bits."""
         source = _prepare(array)
         _check_reduction(op, source.dtype)
         mesh, result = self.mesh, self._allocate(source.shape, source.dtype)
@@ -89,6 +91,7 @@ class Collectives:
             _reduce(op, parts, result[mine])
 
     def broadcast(self, array: ArrayLike, root: int) -> Array:
+        """Gives every member a copy of the root's array."""
         source, mesh = _prepare(array), self.mesh
         self._check_rank(root)
         result = self._allocate(source.shape, source.dtype)
@@ -120,6 +123,7 @@ class Collectives:
         self.mesh.transfer(dict.fromkeys(incoming, (views[self.mesh.rank],)), incoming)
 
     def all_gather(self, array: ArrayLike, label: str = "") -> Array:
+        """Stacks all members' arrays by rank. Members must agree on `label` too."""
         source, mesh = _prepare(array), self.mesh
         result = self._allocate((mesh.size, *source.shape), source.dtype)
         result[mesh.rank] = source
@@ -129,10 +133,12 @@ class Collectives:
         return result
 
     def barrier(self) -> None:
+        """Returns once every member has announced a barrier."""
         with self.mesh.operation():
             self._announce("barrier", None)
 
     def send(self, array: ArrayLike, to: int, key: str) -> None:
+        """Writes one message to a peer, which keeps it until it asks for that key."""
         source = _prepare(array)
         self._check_peer(to, key)
         text = json.dumps([key, source.dtype.name, source.shape]).encode()
@@ -140,6 +146,7 @@ class Collectives:
             self.mesh.transfer({to: (frame(MESSAGE, text, source.nbytes), _bytes(source))}, {})
 
     def receive(self, source: int, key: str) -> Array:
+        """The oldest message from `source` under `key`. Messages under other keys are kept for later."""
         self._check_peer(source, key)
         with self.mesh.operation():
             while True:

@@ -23,11 +23,13 @@ CHECK_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Credentials:
+    """What members prove to each other when they connect: the Cluster's peer key, and this group's id."""
+
     peer_key: bytes = field(repr=False)
     group_id: bytes
 
     def hello(self, sender: int, receiver: int) -> bytes:
-        """Good for one direction of one link of one group."""
+        """The handshake message. It is valid for one direction of one link of one group, so it cannot be reused."""
         claim = PROTOCOL + struct.pack("<II", sender, receiver) + self.group_id
         return HELLO.pack(sender, hmac.digest(self.peer_key, claim, "sha256"))
 
@@ -40,7 +42,7 @@ class _Handshake:
 
 
 class Linker:
-    """Listens from its making until it is closed, for one group only."""
+    """Sets up the sockets of one group. It listens only until it is closed."""
 
     def __init__(self, host: str) -> None:
         self._listener = socket.create_server((host, 0), family=_family(host), backlog=MAX_UNPROVEN)

@@ -24,10 +24,13 @@ Reader = Iterator[memoryview]
 
 
 def frame(kind: int, text: bytes, payload_size: int = 0) -> memoryview:
+    """The header and the text of a frame. The payload is sent after them, from its own buffer."""
     return memoryview(FRAME.pack(kind, len(text), payload_size) + text)
 
 
 class Mesh:
+    """One member's sockets to all the others in its group."""
+
     def __init__(self, rank: int, names: Sequence[str], links: Mapping[int, socket.socket], patience: float) -> None:
         self.rank = rank
         self.size = len(names)
@@ -61,7 +64,7 @@ class Mesh:
 
     @contextmanager
     def short_queues(self) -> Iterator[None]:
-        """Hands the kernel bytes only as it can send them, while they are still in the cache. Any may be in flight."""
+        """Limits the sockets' unsent bytes, so that data is sent while it is still in the CPU's cache."""
         self._limit_unsent(SHORT_QUEUE_BYTES)
         try:
             yield
@@ -74,6 +77,7 @@ class Mesh:
                 link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
 
     def check(self) -> None:
+        """Raises MembershipChanged if the mesh was severed."""
         if self.fault:
             raise MembershipChanged(self.fault)
 
@@ -96,6 +100,7 @@ class Mesh:
                 self._operating.release()
 
     def close(self, reason: str) -> None:
+        """Severs the mesh, waits for the call under way to fail, and closes the sockets."""
         self.sever(reason)
         with self._operating:
             for link in self._links.values():

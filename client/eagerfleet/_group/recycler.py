@@ -19,6 +19,7 @@ class Recycler:
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Like `numpy.empty`, but a large array reuses the memory of the last one that was dropped."""
         size = math.prod(shape) * dtype.itemsize
         if size < MIN_BYTES:
             return np.empty(shape, dtype)

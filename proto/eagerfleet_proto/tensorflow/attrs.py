@@ -26,6 +26,8 @@ from eagerfleet_proto.tensorflow.tensors import Shape
 
 @dataclass(frozen=True)
 class Function:
+    """An attribute that names a function of the context's library, with attributes for that call."""
+
     name: str
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -52,6 +54,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decode(proto: AttrValue) -> Any:
+    """The Python value of one attribute, as in the table above."""
     kind = proto.WhichOneof("value")
     if kind is None:
         raise invalid("it has no value")
@@ -59,7 +62,7 @@ def decode(proto: AttrValue) -> Any:
 
 
 def decode_all(protos: Mapping[str, AttrValue]) -> dict[str, Any]:
-    """Leaves out the names that start with `_`, which are notes for TensorFlow's optimisers."""
+    """Decodes an op's attributes, without those that start with `_`: they are notes for TensorFlow's optimisers."""
     decoded = {}
     for name in protos:
         if not name.startswith("_"):
@@ -94,6 +97,7 @@ def _field(value: Any) -> tuple[str, Any]:
 
 
 def encode(value: Any) -> AttrValue:
+    """The message for one attribute. Its kind follows from the Python type, as in the table above."""
     if not isinstance(value, list | tuple):
         kind, encoded = _field(value)
         return AttrValue(**{kind: encoded})
@@ -107,4 +111,5 @@ def encode(value: Any) -> AttrValue:
 
 
 def encode_all(values: Mapping[str, Any]) -> dict[str, AttrValue]:
+    """Encodes an op's attributes, by name."""
     return {name: encode(value) for name, value in values.items()}

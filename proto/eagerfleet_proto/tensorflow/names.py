@@ -19,7 +19,7 @@ _PART = re.compile(
 
 
 class DeviceName(NamedTuple):
-    """A part that is None is left open."""
+    """A whole or partial device name. A part that is None matches any device."""
 
     job: str | None = None
     replica: int | None = None
@@ -36,6 +36,7 @@ class DeviceName(NamedTuple):
 
     @property
     def is_full(self) -> bool:
+        """Whether every part is given, so that the name means exactly one device."""
         return None not in self
 
     @property
@@ -54,6 +55,7 @@ class DeviceName(NamedTuple):
 
 
 def cpu_of(task: Task) -> DeviceName:
+    """The full name of a task's first CPU, which every task has."""
     return DeviceName(task.job, 0, task.number, "CPU", 0)
 
 

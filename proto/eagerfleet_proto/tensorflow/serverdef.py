@@ -14,11 +14,12 @@ LEADERS = ("chief", "master", "worker")
 
 
 def direct_addresses(membership: Membership) -> dict[Task, str]:
-    """Those of all slots that have ever been filled."""
+    """The address of each slot that has ever had a task, without any forwarding by an agent."""
     return {task: slot.address for task, slot in membership.slots.items() if slot.address}
 
 
 def server_def(addresses: Addresses, task: Task) -> ServerDef:
+    """The ServerDef with which `task` joins a cluster of these tasks."""
     result = ServerDef(job_name=task.job, task_index=task.number, protocol="grpc")
     jobs = {name: result.cluster.job.add(name=name) for name in sorted({each.job for each in addresses})}
     for each in sorted(addresses):
@@ -27,7 +28,7 @@ def server_def(addresses: Addresses, task: Task) -> ServerDef:
 
 
 def multi_client_server_def(addresses: Addresses, task: Task) -> ServerDef:
-    """For a cluster in which each task runs its own client."""
+    """A ServerDef for a cluster in which each task runs its own client, and one of them leads."""
     result = server_def(addresses, task)
     jobs = {each.job for each in addresses}
     leader = Task(next((job for job in LEADERS if job in jobs), min(jobs)), 0).tf_name
@@ -39,11 +40,12 @@ def multi_client_server_def(addresses: Addresses, task: Task) -> ServerDef:
 
 
 def single_host_server_def(addresses: Addresses, task: Task, client: Task, client_address: str) -> ServerDef:
-    """For `client`, which sees `task` alone. The task keeps its index."""
+    """A ServerDef for `client`, in which `task` is the only server. The task keeps its index."""
     return server_def({task: addresses[task], client: client_address}, client)
 
 
 def with_task_replaced(original: ServerDef, task: Task, address: str) -> ServerDef:
+    """A copy of a ServerDef with another address for one task. Raises ValueError if it lacks the task."""
     result = ServerDef()
     result.CopyFrom(original)
     job = next((job for job in result.cluster.job if job.name == task.job and task.number in job.tasks), None)
@@ -54,6 +56,8 @@ def with_task_replaced(original: ServerDef, task: Task, address: str) -> ServerD
 
 
 def tf_config(membership: Membership, task: Task, *, is_stable: bool) -> str:
+    """A task's TF_CONFIG variable. With `is_stable` it lists the loopback ports that its agent forwards."""
+
     def address(each: Task) -> str:
         slot = membership.slots[each]
         return f"127.0.0.1:{slot.stable_port}" if is_stable else slot.address

@@ -40,6 +40,8 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Argument:
+    """One input or output in an op's signature. It may stand for a list of tensors."""
+
     name: str
     # The name of a type, or of an attribute that holds one type or a list of them.
     type: str
@@ -49,6 +51,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Attribute:
+    """One attribute in an op's signature: its kind, its default, and the values that it may take."""
+
     kind: str
     default: Any = None
     minimum: int | None = None
@@ -57,6 +61,7 @@ class Attribute:
     lacking: Sequence[str] = ()
 
     def default_value(self) -> Any:
+        """The default as a Python value, converted from its form in the JSON table."""
         if self.kind == "shape":
             return Shape(None if self.default == "unknown" else tuple(self.default))
         if self.kind == "float":
@@ -66,6 +71,7 @@ class Attribute:
         return dtype_named(self.default) if self.kind == "type" else self.default
 
     def check(self, name: str, value: Any) -> None:
+        """Raises INVALID_ARGUMENT for a value of the wrong kind, below the minimum, or not among those allowed."""
         is_list = self.kind.startswith("list")
         items = value if isinstance(value, list) else [value]
         wanted = _CLASSES[self.kind[5:-1] if is_list else self.kind]
@@ -81,6 +87,8 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Signature:
+    """What an op takes and returns, as TensorFlow's OpDef declares it."""
+
     inputs: Sequence[Argument]
     outputs: Sequence[Argument]
     attrs: Mapping[str, Attribute]
@@ -88,6 +96,7 @@ class Signature:
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Signature":
+        """Reads one op's entry of the JSON table."""
         return cls(
             [Argument(*argument.split()) for argument in entry["inputs"]],
             [Argument(*argument.split()) for argument in entry["outputs"]],
@@ -96,6 +105,7 @@ class Signature:
         )
 
     def is_list(self, argument: Argument) -> bool:
+        """Whether the argument is a list of tensors, of one type or of several."""
         return bool(argument.length) or (argument.type in self.attrs and self.attrs[argument.type].kind != "type")
 
     def length(self, argument: Argument, attrs: Mapping[str, Any]) -> int:
@@ -111,11 +121,13 @@ class Signature:
         return length
 
     def types(self, argument: Argument, attrs: Mapping[str, Any]) -> list[DType]:
+        """The type of each tensor that the argument stands for, given the call's attributes."""
         dtype = attrs[argument.type] if argument.type in self.attrs else dtype_named(argument.type)
         length = self.length(argument, attrs)
         return dtype if isinstance(dtype, list) else [dtype] * length
 
     def list_outputs(self, given: Mapping[str, Any]) -> list[Output]:
+        """Every output tensor of a node with these attributes, in order."""
         defaults = {name: each.default_value() for name, each in self.attrs.items() if each.default is not None}
         attrs = dict.fromkeys(self.attrs) | defaults | self.check_attrs(given)
         return [

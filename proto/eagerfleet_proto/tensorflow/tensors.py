@@ -62,9 +62,11 @@ class Shape:
 
     @classmethod
     def decode(cls, proto: pb.TensorShapeProto) -> "Shape":
+        """Reads a shape from its message, keeping what is unknown."""
         return cls(None if proto.unknown_rank else tuple(dim.size for dim in proto.dim))
 
     def encode(self) -> pb.TensorShapeProto:
+        """The message for this shape, with unknown sizes or an unknown rank marked."""
         return pb.TensorShapeProto(unknown_rank=True) if self.dims is None else encode_shape(self.dims)
 
 
@@ -86,22 +88,26 @@ class ResourceHandle:
 
 
 class Variant:
-    """A tensor list, an optional or the like."""
+    """The base of values that TensorFlow keeps in a variant tensor, such as tensor lists and optionals."""
 
     shape: ClassVar[tuple[int, ...]] = ()
     dtype: ClassVar[DType] = VARIANT
 
     def encoded(self) -> "EncodedVariant":
+        """The value in the generic form in which it is sent."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
 class EncodedVariant(Variant):
+    """A variant as it is sent: a type name, opaque metadata, and the tensors inside it."""
+
     type_name: str
     metadata: bytes
     tensors: "tuple[Value, ...]"
 
     def encoded(self) -> "EncodedVariant":
+        """Returns the value itself, which is in that form already."""
         return self
 
 
@@ -121,11 +127,13 @@ def dtype_named(name: str) -> DType:
 
 @functools.cache
 def dtype_name(dtype: DType) -> str:
+    """What TensorFlow's Python API calls a type. The inverse of `dtype_named`."""
     return next((name for name, known in _OBJECT_TYPES.items() if dtype == known), dtype.name)
 
 
 @functools.cache
 def decode_dtype(number: int) -> DType:
+    """The type for TensorFlow's DataType number. One that NumPy cannot hold is UNIMPLEMENTED."""
     if number in _TYPES:
         return dtype_named(_TYPES[number][0])
     if number == pb.DT_INVALID or number not in pb.DataType.values():
@@ -135,6 +143,7 @@ def decode_dtype(number: int) -> DType:
 
 @functools.cache
 def encode_dtype(dtype: DType) -> pb.DataType:
+    """TensorFlow's DataType number for a type. NumPy's own string types count as `string`."""
     name = "string" if dtype.kind in "SU" else dtype_name(dtype)
     if name not in TYPE_NUMBERS:
         raise invalid(f"A tensor cannot have the type {dtype}")
@@ -176,10 +185,12 @@ def _check_bytes(size: int, shape: Sequence[int], dtype: DType) -> None:
 
 
 def decode_shape(proto: pb.TensorShapeProto) -> tuple[int, ...]:
+    """The sizes in the message of a fully known shape."""
     return tuple([dim.size for dim in proto.dim])
 
 
 def encode_shape(shape: Iterable[int], into: pb.TensorShapeProto | None = None) -> pb.TensorShapeProto:
+    """The message for a fully known shape. Pass the enclosing message's field as `into`, to save a copy."""
     proto = pb.TensorShapeProto() if into is None else into
     proto.SetInParent()
     for size in shape:
@@ -188,10 +199,12 @@ def encode_shape(shape: Iterable[int], into: pb.TensorShapeProto | None = None) 
 
 
 def strings(items: Iterable[bytes], shape: Sequence[int] = (-1,)) -> Array:
+    """A string tensor: an array of `bytes` objects, which keeps trailing zero bytes."""
     return np.fromiter(items, STRING).reshape(shape)
 
 
 def as_bytes(item: object) -> bytes:
+    """One element of a string tensor. Text is encoded as UTF-8."""
     if isinstance(item, bytes):
         return bytes(item)
     if isinstance(item, str):
@@ -217,6 +230,7 @@ def from_raw_bytes(content: bytes | bytearray | memoryview, dtype: DType, shape:
 
 
 def encode_varint(number: int) -> bytes:
+    """A number that is not negative, in protobuf's variable-length form."""
     encoded = bytearray()
     while number > 0x7F:
         encoded.append(number & 0x7F | 0x80)
@@ -253,11 +267,12 @@ def split_bytes(data: bytes, lengths: Sequence[int], position: int) -> list[byte
 
 
 def decode(proto: pb.TensorProto) -> Value:
-    """The result may be a read-only view of the message's bytes."""
+    """The value of a TensorProto. An array may be a read-only view of the message's bytes."""
     return _decode(proto, depth=0)
 
 
 def decode_array(proto: pb.TensorProto) -> Array:
+    """Like `decode`, but refuses resource handles and variants."""
     value = decode(proto)
     if not isinstance(value, np.ndarray):
         raise invalid(f"A tensor of type {dtype_name(value.dtype)} has no value as an array")
@@ -330,7 +345,7 @@ def _decode_variant(values: Sequence[Any], depth: int) -> Variant:
 
 
 def encode(value: Value, into: pb.TensorProto | None = None) -> pb.TensorProto:
-    """Pass the field of the enclosing message as `into`, to spare a copy."""
+    """The TensorProto for a value. Pass the enclosing message's field as `into`, to save a copy."""
     proto = pb.TensorProto() if into is None else into
     proto.dtype = encode_dtype(value.dtype)
     encode_shape(value.shape, proto.tensor_shape)

@@ -56,15 +56,18 @@ class Files:
             raise StatusError(Code.UNIMPLEMENTED, f"No file system serves {path}: {error}") from error
 
     def exists(self, suffix: str) -> bool:
+        """Whether there is a file or a directory with that suffix."""
         system, path = self._locate(suffix)
         return bool(system.exists(path))
 
     def size(self, suffix: str) -> int:
+        """The file's length in bytes."""
         system, path = self._locate(suffix)
         with _as_status(path):
             return int(system.size(path))
 
     def read(self, suffix: str, offset: int, size: int) -> bytes:
+        """Up to `size` bytes of a file, from `offset`."""
         system, path = self._locate(suffix)
         if self._local and os.path.exists(path) and not os.path.isfile(path):
             raise StatusError(Code.FAILED_PRECONDITION, f"{path} is not a regular file")
@@ -73,7 +76,7 @@ class Files:
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[str]:
-        """A suffix that nobody else uses. Whatever is left under it is removed."""
+        """Gives a unique suffix for a temporary file, and removes that file afterwards."""
         suffix = f".tmp-{uuid.uuid4().hex}"
         try:
             yield suffix
@@ -82,6 +85,7 @@ class Files:
 
     @contextlib.contextmanager
     def create(self, suffix: str) -> Iterator[BinaryIO]:
+        """Opens a new file for writing, and makes its directory. A local file is synced when the block ends."""
         system, path = self._locate(suffix)
         with _as_status(path):
             system.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
@@ -92,6 +96,7 @@ class Files:
                     os.fsync(file.fileno())
 
     def replace(self, suffix: str, content: bytes) -> None:
+        """Writes a whole file, so that a reader sees the old content or the new."""
         self._locate(suffix)
         with self.staging() as staged:
             with self.create(staged) as file:
@@ -99,7 +104,7 @@ class Files:
             self.move(staged, self, suffix)
 
     def move(self, suffix: str, target: "Files", new_suffix: str) -> None:
-        """The target holds either what it held or the whole of the new file."""
+        """Renames a file, so that the target holds either its old content or the whole of the new."""
         (system, path), (target_system, new_path) = self._locate(suffix), target._locate(new_suffix)
         if type(system) is not type(target_system):
             raise invalid(f"{path} and {new_path} are on different file systems")
@@ -112,6 +117,7 @@ class Files:
                 system.rm_file(path)
 
     def duplicate(self, suffix: str, new_suffix: str) -> None:
+        """Gives a file a second name, by a hard link where that is possible, and otherwise by a copy."""
         with self.staging() as staged:
             (system, path), (_, staged_path) = self._locate(suffix), self._locate(staged)
             with _as_status(path):
@@ -122,13 +128,13 @@ class Files:
             self.move(staged, self, new_suffix)
 
     def remove(self, suffix: str) -> None:
-        """Tidies up, so a failure is no error."""
+        """Deletes a file that is no longer needed. A failure only leaves it there, so it is ignored."""
         with contextlib.suppress(OSError, StatusError):
             system, path = self._locate(suffix)
             system.rm_file(path)
 
     def remove_directory_if_empty(self) -> None:
-        """Leaves a directory that the guard would not allow files beside."""
+        """Removes the prefix's directory if it is empty, and the guard allows files beside it."""
         if self._local:
             with contextlib.suppress(OSError, StatusError):
                 directory = os.path.dirname(self.prefix)

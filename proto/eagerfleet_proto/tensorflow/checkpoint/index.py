@@ -20,16 +20,20 @@ _MAX_SHARDS = 99_999
 
 
 def data_suffix(shard: int, shards: int) -> str:
+    """What follows the prefix in the name of one of `shards` data files."""
     return f".data-{shard:05}-of-{shards:05}"
 
 
 @dataclass
 class Index:
+    """The content of `PREFIX.index`: the number of data files, and where each tensor is in them."""
+
     shards: int
     entries: dict[bytes, BundleEntryProto] = field(default_factory=dict)
 
     @classmethod
     def load(cls, files: Files) -> "Index":
+        """Reads and checks an index file. A damaged one is DATA_LOSS."""
         size = tensors.check_size([files.size(INDEX)], np.dtype(np.uint8))
         content = files.read(INDEX, 0, size)
         try:
@@ -46,6 +50,7 @@ class Index:
         return cls(header.num_shards, entries)
 
     def encode(self, shards: int) -> bytes:
+        """The bytes of the index file, with a header that declares `shards` data files."""
         header = BundleHeaderProto(num_shards=shards, version={"producer": _VERSION})
         entries = {key: entry.SerializeToString() for key, entry in self.entries.items()}
         return table.encode({b"": header.SerializeToString(), **entries})
@@ -68,6 +73,7 @@ def pack(array: Array) -> tuple[list[Any], int]:
 
 
 def unpack(content: bytes, dtype: DType, shape: tuple[int, ...], expected_checksum: int) -> Array:
+    """The array that `pack` wrote as `content`. A wrong checksum is DATA_LOSS."""
     if dtype != STRING:
         array, checksum = tensors.from_raw_bytes(content, dtype, shape), table.checksum(content)
     else:

@@ -19,6 +19,8 @@ from eagerfleet_proto.tensorflow.tensors import Array, DType
 
 @dataclass(frozen=True)
 class Entry:
+    """The type and whole shape of one saved tensor."""
+
     dtype: DType
     shape: tuple[int, ...]
 
@@ -37,6 +39,7 @@ class Reader:
         return {name: self.entry(name) for name in names}
 
     def entry(self, name: str) -> Entry:
+        """Looks a tensor up in the index, without reading it. A missing one is NOT_FOUND."""
         proto = self._index.entries.get(tensors.as_bytes(name))
         if proto is None:
             raise StatusError(Code.NOT_FOUND, f"Key {name} not found in checkpoint {self._files.prefix}")

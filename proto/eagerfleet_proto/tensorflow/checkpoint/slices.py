@@ -11,6 +11,8 @@ _WHOLE = (0, -1)
 
 @dataclass(frozen=True)
 class Slice:
+    """A rectangular part of a tensor."""
+
     # The shape of the whole tensor.
     of: tuple[int, ...]
     # A start and a length for each axis, or (0, -1) for all of it.
@@ -26,6 +28,7 @@ class Slice:
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> "Slice":
+        """The slice that covers all of a tensor of that shape."""
         return cls(shape, (_WHOLE,) * len(shape))
 
     @classmethod
@@ -40,14 +43,17 @@ class Slice:
 
     @classmethod
     def decode(cls, proto: TensorSliceProto, of: tuple[int, ...]) -> "Slice":
+        """Reads a slice from an index entry, for a tensor of the shape `of`."""
         return cls(of, tuple((axis.start, axis.length if axis.HasField("length") else -1) for axis in proto.extent))
 
     def encode(self) -> TensorSliceProto:
+        """The message for an index entry, which leaves out the extent of a whole axis."""
         axes = [{} if extent == _WHOLE else {"start": extent[0], "length": extent[1]} for extent in self.extents]
         return TensorSliceProto(extent=axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of the part along each axis."""
         return tuple(size if length < 0 else length for size, (_, length) in zip(self.of, self.extents, strict=True))
 
     def overlap(self, other: "Slice") -> tuple[Any, ...] | None:

@@ -26,6 +26,7 @@ def checksum(*chunks: Any) -> int:
 
 
 def damaged(message: str) -> StatusError:
+    """The DATA_LOSS error for a checkpoint whose bytes are inconsistent."""
     return StatusError(Code.DATA_LOSS, message)
 
 
@@ -43,6 +44,7 @@ def _append_block(table: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> b
 
 
 def encode(entries: Mapping[bytes, bytes]) -> bytes:
+    """Writes entries as a table: data blocks in key order, an index block and a footer."""
     table, index = bytearray(), []
     block, size = [], 0
     for count, (key, value) in enumerate(sorted(entries.items()), start=1):
@@ -79,6 +81,7 @@ def _block_entries(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes
 
 
 def decode(table: bytes) -> dict[bytes, bytes]:
+    """Reads all entries of a table, and checks its checksums and the order of its keys."""
     if len(table) < _FOOTER_SIZE or not table.endswith(_MAGIC):
         raise damaged("it is cut short, or is no index")
     (_, _, index_offset, index_size), _ = decode_varints(table[-_FOOTER_SIZE:], 4)

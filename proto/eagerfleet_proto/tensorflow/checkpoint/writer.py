@@ -29,6 +29,7 @@ class Part:
 def write(
     prefix: str | os.PathLike[str], content: Mapping[str, Array] | Iterable[Part], guard: Guard | None = None
 ) -> None:
+    """Saves tensors as a checkpoint with one data file, in place of any at that prefix."""
     parts = [Part(*item) for item in content.items()] if isinstance(content, Mapping) else list(content)
     files, index = Files(prefix, guard), Index(shards=1)
     files.exists(INDEX)  # Any refusal should name the user's file, not our temporary one.
