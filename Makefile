@@ -4,6 +4,8 @@ UV := $(BIN)/uv
 # Thousands of short processes are started, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
+# That of users' images, in which the hooks run.
+OLDEST_PYTHON := 3.8
 
 .PHONY: demo test integration e2e soak lint types generate constraints
 
@@ -13,7 +15,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 3
 
-integration: .venv/installed .venv-oldest/installed
+integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python
 	$(BIN)/pytest -n 2 -m slow
 
 e2e: .venv/installed
@@ -51,3 +53,6 @@ $(UV):
 	$(UV) venv -q --clear --python 3.11 .venv-oldest
 	$(UV) pip install -q --compile-bytecode --python .venv-oldest/bin/python $(OLDEST_TENSORFLOW)
 	touch $@
+
+.python-oldest/bin/python:
+	micromamba create -y -q -p $(CURDIR)/.python-oldest -c conda-forge python=$(OLDEST_PYTHON)

@@ -1,23 +1,23 @@
 """What users run today: a StatefulSet of our own server, and the plain pods of a TFJob."""
 
-import base64
 import json
 import os
 from typing import Any
 
+from eagerfleet_hooks.channel import Update, encode
 from eagerfleet_proto.stubs.control_pb2 import MembershipUpdate
 
 Object = dict[str, Any]
 
 # Stands where the agent would, and does nothing but start the server and end with it or on SIGTERM.
 LAUNCHER = """
-import json, os, random, signal, socket, subprocess, sys
+import os, random, signal, socket, subprocess, sys
+from eagerfleet_hooks import channel
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 ours, theirs = socket.socketpair()
-ours.sendall(sys.argv[1].encode() + b"\\n")
-config = dict(host="0.0.0.0", port=2222, member="m", file_roots=[], kernel_modules=[])
-config["incarnation"] = random.getrandbits(62)
-os.environ.update(EAGERFLEET_LINK_FD=str(theirs.fileno()), EAGERFLEET_ENGINE=json.dumps(config))
+config = channel.Configure("0.0.0.0", 2222, random.getrandbits(62), "m", [], [])
+ours.sendall(channel.encode(config) + sys.argv[1].encode())
+os.environ[channel.DESCRIPTOR] = str(theirs.fileno())
 sys.exit(subprocess.call([sys.executable, "-m", "eagerfleet_worker.numpy_engine"], pass_fds=[theirs.fileno()]))
 """
 
@@ -42,11 +42,11 @@ def headless_service(name: str) -> Object:
 
 def stateful_set(name: str, placement: Object) -> list[Object]:
     update = MembershipUpdate(uid="u", epoch=1, jobs=[{"name": "victim", "size": 1}], slots=[{"job": "victim"}])
-    seat = {"update": base64.b64encode(update.SerializeToString()).decode(), "task": ["victim", 0], "peer_key": "00"}
+    seat = encode(Update(update.SerializeToString(), "victim/0", b"key")).decode()
     container = {
         "name": "server",
         "image": os.environ["IMAGE"],
-        "command": ["python", "-c", LAUNCHER, json.dumps(seat)],
+        "command": ["python", "-c", LAUNCHER, seat],
     }
     template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], **placement}}
     spec = {"serviceName": name, "selector": {"matchLabels": {"app": name}}, "template": template}

@@ -58,6 +58,7 @@ UNUSED = shutil.ignore_patterns(
 
 
 def copy_package(name: str, site: Path) -> None:
+    """Copies an installed package or module into the bundle."""
     spec = importlib.util.find_spec(name)
     assert spec, f"{name} is not installed"
     if not spec.submodule_search_locations:
@@ -70,6 +71,7 @@ def copy_package(name: str, site: Path) -> None:
 
 
 def copy_libraries(part: Path, lib: Path) -> None:
+    """Copies the shared libraries that the part's binaries link to, and their loader."""
     binaries = [path for path in part.rglob("*") if path.name == "python" or ".so" in path.suffixes]
     linked = subprocess.run(["ldd", *filter(Path.is_file, binaries)], capture_output=True, text=True).stdout
     for library in {Path(path) for path in re.findall(r"(/\S+) \(0x", linked)}:
@@ -78,6 +80,7 @@ def copy_libraries(part: Path, lib: Path) -> None:
 
 
 def main(root: Path) -> None:
+    """Writes the bundle, and checks that the agent can be imported from it."""
     agent = root / "agent"
     shutil.copytree(sysconfig.get_path("stdlib"), agent / "stdlib", ignore=UNUSED)
     shutil.copy(Path(sys.executable).resolve(), agent / "python")

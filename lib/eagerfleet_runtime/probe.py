@@ -12,6 +12,8 @@ CHECK = rpc.Method("/grpc.health.v1.Health/Check", HealthCheckRequest, HealthChe
 
 
 class Reach(enum.Enum):
+    """What a probe found."""
+
     ANSWERS = enum.auto()
     SILENT = enum.auto()
     # The host is there and nothing listens: the process is dead.
@@ -19,6 +21,7 @@ class Reach(enum.Enum):
 
 
 async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:
+    """Whether the health check on an open channel is answered in time."""
     try:
         await CHECK.on(channel)(HealthCheckRequest(), timeout=timeout)
     except grpc.aio.AioRpcError:
@@ -27,6 +30,7 @@ async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:
 
 
 async def probe(address: str, timeout: float) -> Reach:
+    """Connects afresh, and makes one health check."""
     # gRPC does not tell a refusal from other failures, so connect by hand first.
     try:
         async with asyncio.timeout(timeout):

@@ -27,12 +27,13 @@ class Reaper:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
     def watch(self, process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
-        """Its exit code, as a shell would give it."""
+        """The process's future exit code, as a shell would give it."""
         code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self.watched[process.pid] = (process, code)
         return code
 
     def reap(self) -> None:
+        """Collects every child that has ended."""
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if entry := self.watched.pop(reaped[0], None):
@@ -51,6 +52,7 @@ class Reaper:
 
 
 def signal_when_orphaned(number: signal.Signals) -> None:
+    """Has the kernel send this process a signal when its parent dies."""
     _prctl(_SET_PARENT_DEATH_SIGNAL, number)
 
 
@@ -72,7 +74,7 @@ def _kill(processes: Iterable[psutil.Process]) -> bool:
 
 
 def describe_exit(code: int) -> str:
-    """For a shell's exit code."""
+    """A shell's exit code in words, to follow the name of what exited."""
     with contextlib.suppress(ValueError):
         return f"was killed by {signal.Signals(code - 128).name} (exit code {code})"
     return f"exited with code {code}"

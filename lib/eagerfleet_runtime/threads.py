@@ -31,4 +31,5 @@ def spawn(name: str, work: Callable[[], object], *, on_failure: Callable[[Except
 
 def exit_process(_: Exception) -> NoReturn:
     """The `on_failure` of a thread that its process cannot do without. Whoever started the process restarts it."""
+    logging.shutdown()
     os._exit(INTERNAL_ERROR_CODE)

@@ -36,6 +36,8 @@ SERVER_OPTIONS: list[tuple[str, Any]] = [
 
 @dataclass(frozen=True)
 class Method(Generic[Sent, Received]):
+    """One RPC: its path, its message types and whether they stream."""
+
     path: str
     request: type[Sent]
     response: type[Received]
@@ -48,6 +50,7 @@ class Method(Generic[Sent, Received]):
         )
 
     def served_by(self, behaviour: Callable[..., Any]) -> grpc.GenericRpcHandler:
+        """A handler for a gRPC server, which answers this method with `behaviour`."""
         # Only here: the numpy engine has a transport of its own, and starts quicker without gRPC's.
         import grpc
 
@@ -65,17 +68,21 @@ ASK = Method("/eagerfleet.v1.Coordinator/Ask", pb.Request, pb.Answer)
 
 
 def bearer(token: str) -> tuple[tuple[str, str]]:
+    """The metadata that carries a token."""
     return (("authorization", f"Bearer {token}"),)
 
 
 def token_in(metadata: Iterable[tuple[str, Any]] | None) -> str:
+    """The token in a call's metadata, or an empty string."""
     return next((str(value).removeprefix("Bearer ") for name, value in metadata or () if name == "authorization"), "")
 
 
 def join_address(host: str, port: int) -> str:
+    """HOST:PORT, with brackets around an IPv6 address."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """The inverse of `join_address`."""
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)

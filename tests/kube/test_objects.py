@@ -10,7 +10,9 @@ from eagerfleet_operator.kube.objects.supporting_objects import OPERATOR_LABELS,
 from eagerfleet_operator.kube.pod_cache import PodCache
 from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.validation import check_spec
-from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_operator.state.launch import COORDINATOR, launch_of
+from eagerfleet_operator.state.members import Member
+from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import ports
 
 METADATA = {"namespace": "team", "name": "demo", "uid": "uid", "labels": {"cost": "a"}}
@@ -20,11 +22,13 @@ OWNER = Owner.of(
 
 
 def record(job=None, **spec):
-    return Record("uid", "demo", "ab12", "ours", check_spec({"jobs": {"worker": job or {}}, **spec}))
+    checked = check_spec({"jobs": {"worker": job or {}}, **spec})
+    launches = {name: launch_of(checked, name) for name in ("worker", COORDINATOR)}
+    return Record("uid", "demo", "ab12", "ours", checked, launches=launches)
 
 
 def pod(job=None, index=0, owner=OWNER, name="worker", avoids=(), **spec):
-    return build_pod(owner, record(job, **spec), Member("member", name, "", 0, avoids=avoids), index)
+    return build_pod(owner, record(job, **spec), Member("member", name, name, 0, avoids=avoids), index)
 
 
 def test_labels_and_annotations_pass_through_but_cannot_override_ours():

@@ -6,6 +6,7 @@ import multiprocessing
 import socket
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -46,10 +47,11 @@ class Wire:
 
 def with_cluster(story, **spec):
     async def main():
-        async with running(check_cluster(manifest({"worker": {"replicas": 3}}, **spec)), lines.append) as session:
+        async with running(check_cluster(manifest({"worker": {"replicas": 3}}, **spec)), output) as session:
             await asyncio.to_thread(story, Remote(session.endpoint.address, session.endpoint.token), lines)
 
     lines = []
+    output = SimpleNamespace(is_full=False, write=lines.append)
     asyncio.run(main())
 
 
@@ -59,7 +61,7 @@ def one_bad_link_is_reported_and_replaces_nothing():
     def rerouted(backend, member, job):
         wire.target = backend.address
         detour = {"EAGERFLEET_ADDRESS": f"127.0.0.1:{wire.listener.getsockname()[1]}"}
-        return variables(backend, member, job) | (detour if member.aim == 1 else {})
+        return variables(backend, member, job) | (detour if member.target_index == 1 else {})
 
     def story(cluster, _):
         first = cluster.ready()

@@ -6,9 +6,11 @@ import pytest
 
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Delete
+from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.record import COORDINATOR, Cause
-from tests.planner.world import TIMEOUT, World
+from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.view import membership_of
+from tests.planner.world import NODE_GRACE, TIMEOUT, World
 
 COMMAND = {"command": ["train"]}
 TRAINING = {"chief": COMMAND, "ps": COMMAND, "worker": COMMAND | {"replicas": 2}}
@@ -148,15 +150,15 @@ def test_own_failures_count_across_pods_and_preemption_never_does():
         before = world.holders()
         fault(world.holder("worker/0"))
         assert changed(before, world.until_ready())
-    world.kill(world.holder("worker/0"), Cause("OOMKilled", "oom", is_own=True))
-    world.until_ready().kill(world.holder("worker/0"), Cause("OOMKilled", "oom", is_own=True))
+    world.kill(world.holder("worker/0"), Cause(Reason.OOM_KILLED, "oom"))
+    world.until_ready().kill(world.holder("worker/0"), Cause(Reason.OOM_KILLED, "oom"))
     assert world.run(1).status.phase == "Failed"
 
 
 def test_the_cause_of_a_death_is_filled_in_when_kubernetes_says_it():
     world = workers(1, spares=1)
     victim, world.is_watch_down = world.slot("worker/0").member, True
-    world.kill(world.holder("worker/0"), Cause("OOMKilled", "oom", is_own=True))
+    world.kill(world.holder("worker/0"), Cause(Reason.OOM_KILLED, "oom"))
     assert world.run(1).slot("worker/0").member not in ("", victim)
     assert victim in world.processes
     world.is_watch_down = False
@@ -188,7 +190,7 @@ def test_a_roll_goes_task_by_task():
 
 def test_a_roll_to_an_image_that_cannot_be_pulled_changes_nothing_and_keeps_the_spare():
     world = workers(spares=1)
-    before, world.obstacles["worker"] = world.holders(), Cause("ImagePull", "no such image")
+    before, world.obstacles["worker"] = world.holders(), Cause(Reason.IMAGE_PULL, "no such image")
     world.edit("worker", image="typo")
     status = world.run(60).status
     assert (status.phase, world.holders()) == ("Ready", before)
@@ -199,7 +201,7 @@ def test_a_roll_to_an_image_that_cannot_be_pulled_changes_nothing_and_keeps_the_
 
 def test_a_pending_pod_is_named_and_times_out_without_churning_the_others():
     world = World({"ps": {}, "worker": {"replicas": 2}}, startTimeout="30s")
-    world.obstacles["ps"] = Cause("Unschedulable", "no room")
+    world.obstacles["ps"] = Cause(Reason.UNSCHEDULABLE, "no room")
     status = world.run(25).status
     assert (status.phase, status.reason, status.message, len(world.created)) == (
         "Pending",
@@ -215,7 +217,7 @@ def test_a_pending_pod_is_named_and_times_out_without_churning_the_others():
 def test_the_deadline_and_the_time_to_live_go_by_the_clock_across_an_operator_restart():
     world = workers(activeDeadline="30s", ttlAfterFinished="1m")
     world.restart_operator()
-    assert plan(world.now, world.spec, world.observed).wake_at == world.record.started_at + 30
+    assert plan(world.now, world.spec, world.observed).wake_at == world.record.state.started_at + 30
     assert (world.run(31).status.reason, world.is_expired) == ("DeadlineExceeded", False)
     assert world.run(60).is_expired
 
@@ -232,7 +234,7 @@ def test_suspending_frees_every_pod_and_resuming_raises_the_epoch():
 def test_a_finished_task_never_runs_again():
     world = World({"worker": COMMAND | {"replicas": 2}}).until_ready()
     world.exit_engine(world.holder("worker/1"), code=0)
-    world.run(2).kill(world.holder("worker/1"), Cause("Deleted", "deleted"))
+    world.run(2).kill(world.holder("worker/1"), Cause(Reason.DELETED, "deleted"))
     world.restart_operator()
     world.edit(suspend=True)
     world.run(2).edit(suspend=False)
@@ -312,3 +314,42 @@ def test_a_cluster_is_pending_until_it_is_first_ready_and_degraded_only_after():
         world.step()
     world.kill(world.holder("worker/0"))
     assert world.run(0.5).status.phase == "Degraded"
+
+
+def test_an_operator_that_reaches_no_pod_says_so_and_replaces_nothing():
+    world = workers(6)
+    before, world.is_operator_cut = world.record, True
+    assert (world.run(100 * TIMEOUT).status.phase, world.status.reason) == ("Degraded", "CoordinatorUnreachable")
+    assert (world.record.members, world.record.lost_nodes) == (before.members, {})
+    world.is_operator_cut = False
+    assert world.until_ready(TIMEOUT).record.members == before.members
+
+
+def test_a_coordinator_that_nobody_can_vouch_against_is_replaced_once_kubernetes_gives_its_node_up():
+    world = workers(1)
+    old = world.record.coordinator.name
+    world.cut_nodes = {coordinator_of(world).pod.node, world.holder("worker/0").pod.node}
+    assert world.run(NODE_GRACE - 1).record.coordinator.name == old
+    assert world.run(2).until_ready().record.coordinator.name != old
+
+
+def test_a_cluster_has_no_pods_until_it_is_admitted_and_none_after_it_has_lost_its_admission():
+    world = World({"worker": {"replicas": 2}}, activeDeadline="1m")
+    world.is_admitted = False
+    assert (world.run(120).status.phase, world.status.reason, world.created) == ("Pending", "Queued", [])
+    world.is_admitted = True
+    world.until_ready().is_admitted = False
+    assert (world.run(3).status.reason, world.processes, world.record.failures) == ("Queued", {}, ())
+
+
+def test_an_edit_that_never_rolls_changes_nothing_for_the_tasks_that_run():
+    world = World({"ps": {}, "worker": COMMAND | {"replicas": 2}}).until_ready()
+    before = membership_of(world.record)
+    world.obstacles = dict.fromkeys(("ps", "worker"), Cause(Reason.IMAGE_PULL, "no such image"))
+    world.edit("ps", engine="tensorflow")
+    world.edit(addressing="Direct")
+    after = membership_of(world.run(30).record)
+    assert [(after.engine(task), slot.address, slot.stable_port) for task, slot in after.slots.items()] == [
+        (before.engine(task), slot.address, slot.stable_port) for task, slot in before.slots.items()
+    ]
+    assert all(slot.stable_port and slot.incarnation for slot in after.slots.values())

@@ -1,57 +1,125 @@
 """Seeded runs of random faults against the real planner, with its invariants checked at every step."""
 
+from typing import get_args
+
 import pytest
 
-from eagerfleet_operator.planner import losses
+from eagerfleet_operator.planner import coordinator, losses, restarts, retiring, seating, sizing, starting
+from eagerfleet_operator.planner.actions import Create, Delete
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.state.record import Cause
-from eagerfleet_operator.state.view import membership_of, template_of
+from eagerfleet_operator.state import lifecycle
+from eagerfleet_operator.state.launch import launch_of
+from eagerfleet_operator.state.members import MemberState
+from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.record import RestartPhase
+from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_SILENT
 from tests.planner.world import NODES, World
 
 MAX_REPLICAS, MAX_SPARES = 5, 2
+SEEDS = range(32)
+COMMAND = {"command": ["train"]}
 SHAPES = [
     ({"ps": {"replicas": 2}, "worker": {"replicas": 3, "spares": 1}}, {}),
-    ({"worker": {"replicas": 3, "spares": 1, "command": ["train"]}}, {"restartScope": "Cluster"}),
-    ({"chief": {"command": ["train"]}, "ps": {}, "worker": {"replicas": 2, "command": ["train"]}}, {}),
+    ({"worker": COMMAND | {"replicas": 3, "spares": 1}}, {"restartScope": "Cluster"}),
+    ({"chief": COMMAND, "ps": {}, "worker": COMMAND | {"replicas": 2}, "evaluator": COMMAND}, {}),
+    # Its workers hand variables over when they are scaled away, and the chief runs on meanwhile.
+    ({"chief": COMMAND, "ps": {}, "worker": {"replicas": 3}}, {}),
 ]
+MEMBER_STATES = [*MemberState, "Stopping"]
+
+
+def state_of(member):
+    return "Stopping" if member.is_stopping else member.state
 
 
 class CheckedWorld(World):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
-        self.unseated = set()
+        self.unseated, self.harmed, self.states_seen = set(), set(), set()
+        self.coordinators_wronged = 0
+        # Also those that have been deleted in this step.
+        self.started = {}
 
     def step(self):
-        before = self.record
+        before, self.started = self.record, dict(self.processes)
         super().step()
         after = self.record
+        self.states_seen |= {("Cluster", after.state.name), ("restart", after.restart.phase)}
+        self.states_seen |= {("member", state_of(member)) for member in after.members}
+        self._check_slots(before, after)
+        self._check_members(before, after)
+        self._check_coordinator(before, after)
+        self._check_attempts(after)
+        assert after.epoch >= before.epoch, "epochs rise"
+        assert after.epoch > before.epoch or membership_of(after) == membership_of(before), "epochs rise"
+        if self.has_committed and (self.spec.suspend or not self.is_admitted):
+            assert all(member.is_stopping for member in after.members), "it runs without leave"
+        if self.status.phase == "Ready":
+            assert all(self.observed.report(slot.member) or slot.is_finished for slot in after.slots), "falsely Ready"
+
+    def _check_slots(self, before, after):
         holders = [slot.member for slot in after.slots if slot.member]
         assert len(holders) == len(set(holders)), "one holder per slot"
         assert len({slot.task for slot in after.slots}) == len(after.slots), "one holder per slot"
         assert not self.unseated & set(holders), "a fenced member came back"
-        assert after.epoch >= before.epoch, "epochs rise"
-        assert after.epoch > before.epoch or membership_of(after) == membership_of(before), "epochs rise"
-        # For each slot a holder and a successor, and for each job old spares and new, and the coordinator.
-        assert len(after.members) <= 2 * len(after.slots) + 2 * (MAX_SPARES + 1) * len(after.spec.jobs) + 1, (
-            "pods bounded"
-        )
-        assert len(self.processes) <= 4 * (len(after.slots) + 2 * MAX_SPARES + MAX_REPLICAS), "pods bounded"
+        holding = {each.name for each in after.members if each.state is MemberState.HOLDING and not each.is_coordinator}
+        assert holding == set(holders), "those that hold a slot are Holding, and no others"
         for slot in before.slots:
             if slot.member and slot.member not in holders:
                 self.unseated.add(slot.member)
-                assert self._deserved(before, slot), f"a healthy task was replaced: {self.notes[-3:]}"
+                if after.is_active and slot.member not in self.harmed:
+                    self._check_planned_departure(before, slot)
 
-    def _deserved(self, before, slot):
+    def _check_planned_departure(self, before, slot):
         member = next(each for each in before.members if each.name == slot.member)
-        is_edited_away = slot.index >= self.spec.jobs[slot.job].replicas or member.template != template_of(
-            self.spec, slot.job
-        )
-        return slot.member in self.harmed or is_edited_away or self.spec.suspend
+        is_scaled_away = slot.index >= self.spec.jobs[slot.job].replicas
+        is_outdated = member.launch != launch_of(self.spec, slot.job).digest
+        assert is_scaled_away or is_outdated, f"a healthy task was replaced: {self.notes[-3:]}"
+        if slot.incarnation and not before.launches[member.launch].is_command:
+            held = [each.member for each in before.slots if each.incarnation and each.member not in self.harmed]
+            reports = [self.started[name].report for name in held if not self.started[name].is_command]
+            assert all(each.settled_epoch >= before.epoch or not each.incarnation for each in reports), "copies at risk"
+
+    def _check_members(self, before, after):
+        earlier = {member.name: member for member in before.members}
+        for member in after.members:
+            old = earlier.get(member.name, member)
+            assert MEMBER_STATES.index(state_of(old)) <= MEMBER_STATES.index(state_of(member)), "states go forward"
+            assert after.launches[member.launch].digest == old.launch, "a launch never changes"
+            assert not (member.is_stopping and self.has_committed) or member.state.deadline > self.now, "stops end"
+        # For each slot a holder and a successor, and for each job old spares and new, and the coordinator.
+        most = 2 * len(after.slots) + 2 * (MAX_SPARES + 1) * len(after.spec.jobs) + 1
+        assert sum(not member.is_stopping for member in after.members) <= most, "pods bounded"
+        assert len(self.processes) <= 4 * (len(after.slots) + 2 * MAX_SPARES + MAX_REPLICAS), "pods bounded"
+
+    def _check_coordinator(self, before, after):
+        old = before.coordinator
+        is_replaced = old and after.is_active and (not after.coordinator or after.coordinator.name != old.name)
+        if is_replaced and old.name in self.started and old.name not in self.harmed:
+            # A watch that is down can hide that a kubelet has started it, which is another matter.
+            self.coordinators_wronged += self.observed.pods[old.name].running_since is not None
+        if not self.is_operator_cut:
+            self.coordinators_wronged = 0
+        # An operator that is cut off may take that for the loss of the one node that all members share, but only once.
+        assert self.coordinators_wronged <= 1, "healthy coordinators are replaced"
+
+    def _check_attempts(self, record):
+        members = (self.processes[name] for name in admitted(record) if name in self.processes)
+        attempts = {each.report.attempt for each in members if each.is_alive and each.report.incarnation}
+        assert len(attempts - {0}) <= 1, "two attempts run at once"
+
+    def _perform(self, action):
+        live = {member.name for member in self.record.members if not member.is_stopping}
+        if isinstance(action, Create):
+            assert action.member.name in live, "a pod was created before its member was recorded"
+        if isinstance(action, Delete):
+            assert action.member not in live, "a pod was deleted before its member was retired"
+        super()._perform(action)
 
     def _run_kubelets(self):
         super()._run_kubelets()
-        self.harmed = {name for name, process in self.processes.items() if process.is_harmed}
+        self.harmed |= {name for name, process in self.processes.items() if process.is_harmed}
 
     def strike(self):
         chance = self.random
@@ -60,6 +128,8 @@ class CheckedWorld(World):
             lambda: setattr(self, "cut_nodes", set(chance.sample(NODES, chance.choice([0, 0, 1, 1, 2])))),
             lambda: setattr(self, "is_watch_down", chance.random() < 0.5),
             lambda: setattr(self, "do_writes_fail", chance.random() < 0.5),
+            lambda: setattr(self, "is_operator_cut", chance.random() < 0.3),
+            lambda: setattr(self, "is_admitted", chance.random() < 0.8),
             self.restart_operator,
             lambda: self.edit("worker", replicas=chance.randint(1, MAX_REPLICAS), spares=chance.randint(0, MAX_SPARES)),
             lambda: self.edit("worker", env={"VERSION": str(chance.random())}),
@@ -76,14 +146,22 @@ class CheckedWorld(World):
 
     def heal(self):
         self.cut_nodes, self.is_watch_down, self.do_writes_fail = set(), False, False
+        self.is_operator_cut, self.is_admitted = False, True
         self.edit(suspend=False)
         for process in self.processes.values():
             process.has_bad_link = False
 
+    def finish(self):
+        """Ends each command, one after another, with a restart of the operator in between."""
+        for slot in self.record.slots:
+            if self.record.is_active and self.processes[slot.member].is_command:
+                self.exit_engine(self.processes[slot.member], code=0)
+                self.run(1).restart_operator()
 
-def simulate(seed, faults=40):
+
+def simulate(seed, faults=50):
     jobs, spec = SHAPES[seed % len(SHAPES)]
-    world = CheckedWorld(jobs, seed, backoffLimit=1000, **spec).until_ready()
+    world = CheckedWorld(jobs, seed, backoffLimit=1000, cleanPodPolicy="All", **spec).until_ready()
     for _ in range(faults):
         world.strike()
         world.run(world.random.choice([0, 0.5, 1, 3, 10]))
@@ -93,30 +171,49 @@ def simulate(seed, faults=40):
     assert len(world.processes) == wanted
     settled = world.record
     assert world.run(20).record.slots == settled.slots
+    if any(job.command for job in world.spec.jobs.values()):
+        world.finish()
+        assert (world.run(15).status.phase, world.processes) == ("Succeeded", {})
+    return world.states_seen
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_invariants_hold_and_the_cluster_ends_ready(seed):
-    simulate(seed)
+def test_invariants_hold_through_every_state():
+    seen = {state for seed in SEEDS for state in simulate(seed)}
+    assert seen == {
+        *(("Cluster", state.__name__) for state in get_args(lifecycle.State)),
+        *(("restart", phase) for phase in RestartPhase),
+        *(("member", state) for state in MEMBER_STATES),
+    }
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("seed", range(30, 600))
+@pytest.mark.parametrize("seed", range(len(SEEDS), 600))
 def test_invariants_hold_for_many_more_seeds(seed):
     simulate(seed)
 
 
-def test_it_catches_a_planner_that_takes_one_witness_for_enough(monkeypatch):
-    def hasty(draft, member, is_braking):
-        return Cause("Silent", "") if draft.observed.contact(member.name) == CONTACT_SILENT else None
+def one_witness_is_enough(draft, member, is_braking):
+    return Cause(Reason.SILENT, "") if draft.observed.contact(member.name) == CONTACT_SILENT else None
 
-    monkeypatch.setattr(losses, "_judge_agent", hasty)
-    with pytest.raises(AssertionError, match="a healthy task was replaced"):
-        for seed in range(30):
+
+PLANTED = {
+    "a healthy task was replaced": [(losses, "_judge_agent", one_witness_is_enough)],
+    "epochs rise": [(Draft, "has_changed_membership", lambda _: False)],
+    "two attempts run at once": [
+        (restarts, "_has_stopped", lambda *_: True),
+        (restarts, "_may_start", lambda *_: True),
+    ],
+    "healthy coordinators are replaced": [(coordinator, "_is_silence_confirmed", lambda *_: True)],
+    "it runs without leave": [(starting, "retire", lambda *_: None)],
+    "stops end": [(retiring, "forget_stopped", lambda _: None)],
+    "copies at risk": [(module, "have_copies_settled", lambda _: True) for module in (seating, sizing)],
+}
+
+
+@pytest.mark.parametrize("invariant", PLANTED)
+def test_a_fault_planted_in_the_planner_is_caught(monkeypatch, invariant):
+    for patch in PLANTED[invariant]:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError, match=invariant):
+        for seed in SEEDS:
             simulate(seed)
-
-
-def test_it_catches_a_planner_that_forgets_to_raise_the_epoch(monkeypatch):
-    monkeypatch.setattr(Draft, "has_changed_membership", lambda _: False)
-    with pytest.raises(AssertionError, match="epochs rise"):
-        simulate(0)

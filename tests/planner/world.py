@@ -7,8 +7,11 @@ from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Create, Delete, Expire, Label, Stop
 from eagerfleet_operator.report.summary import summarise
 from eagerfleet_operator.spec.validation import check_spec
+from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.observed import Observed, Pod
-from eagerfleet_operator.state.record import COORDINATOR, Cause, Record, pack, unpack
+from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.record import Record
+from eagerfleet_operator.state.storage import pack, unpack
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto.control import restart_budget
 from eagerfleet_proto.control.contact import contact_after
@@ -19,7 +22,9 @@ from eagerfleet_worker.coordinator.presence import Presence
 STEP = 0.5
 TIMEOUT = 4
 NODES = ("a", "b", "c")
-KILLED = Cause("Killed", "killed")
+# Until Kubernetes marks the pods of a lost node.
+NODE_GRACE = 50
+KILLED = Cause(Reason.KILLED, "killed")
 
 
 @dataclass
@@ -45,10 +50,15 @@ class World:
         self.document = {"jobs": jobs, "failureTimeout": f"{TIMEOUT}s", **spec}
         self.spec = check_spec(self.document)
         self.record = Record("uid", "sim", "ab12", "image", self.spec)
+        self.image = "the operator's image"
         self.processes: dict[str, Process] = {}
         self.cut_nodes = set()
         self.notes, self.created = [], []
-        self.is_watch_down = self.do_writes_fail = self.is_expired = False
+        self.is_watch_down = self.do_writes_fail = self.is_expired = self.has_committed = False
+        # The operator reaches the API server, but no pod.
+        self.is_operator_cut = False
+        self.is_admitted = True
+        self._cut_since = {}
         # An obstacle for the pods of a job, or of all.
         self.obstacles = {}
         self.unwanted = set()
@@ -82,14 +92,12 @@ class World:
         process.pod, process.is_harmed = replace(process.pod, ending=process.pod.ending or cause), True
 
     def evict(self, process):
-        process.pod, process.is_harmed = replace(process.pod, eviction=Cause("Evicted", "evicted")), True
+        process.pod, process.is_harmed = replace(process.pod, eviction=Cause(Reason.EVICTED, "evicted")), True
 
     def exit_engine(self, process, code=1):
         report = process.report
         number = len(report.exits) + 1
-        report.exits.add(
-            number=number, attempt=report.attempt, code=code, reason="Exited", message=f"code {code}", time=self.now
-        )
+        report.exits.add(number=number, attempt=report.attempt, code=code, message=f"code {code}", time=self.now)
         report.incarnation = report.settled_epoch = 0
 
     def restart_operator(self):
@@ -123,7 +131,8 @@ class World:
         self._run_kubelets()
         self.observed = self._observe(self._run_coordinator())
         decided = plan(self.now, self.spec, self.observed)
-        if decided.record is not self.record and self._does_write_fail():
+        self.has_committed = decided.record is self.record or not self._does_write_fail()
+        if not self.has_committed:
             return
         self.record = decided.record
         self.notes += decided.notes
@@ -135,6 +144,7 @@ class World:
         return self.do_writes_fail and self.random.random() < 0.5
 
     def _run_kubelets(self):
+        self._cut_since = {node: self._cut_since.get(node, self.now) for node in self.cut_nodes}
         for process in self.processes.values():
             pod = process.pod
             process.is_harmed |= pod.node in self.cut_nodes
@@ -150,8 +160,11 @@ class World:
         if not own or not own.is_alive or own.pod.node in self.cut_nodes:
             self._silence += STEP * bool(own and own.pod.running_since and own.pod.node in self.cut_nodes)
             return contact_after(self._silence, TIMEOUT, has_stream=False)
-        self._silence, self._pushed = 0.0, membership_of(self.record)
-        self._presence.admit(pb.Roster(members=admitted(self.record), next_serial=self.record.next_serial))
+        if self.is_operator_cut:
+            self._silence += STEP
+        else:
+            self._silence, self._pushed = 0.0, membership_of(self.record)
+            self._presence.admit(pb.Roster(members=admitted(self.record), next_serial=self.record.next_serial))
         self._presence.pass_time(STEP, TIMEOUT)
         for member, process in self.processes.items():
             if process.job == COORDINATOR or process.pod.node in self.cut_nodes:
@@ -159,11 +172,11 @@ class World:
             if not process.is_alive or process.has_bad_link:
                 self._presence.hang_up(member, process)
             elif self._presence.is_fenced(member):
-                process.pod = replace(process.pod, ending=Cause("Terminated", "fenced"), is_stopped=True)
+                process.pod = replace(process.pod, ending=Cause(Reason.TERMINATED, "fenced"), is_stopped=True)
             else:
                 self._run_agent(member, process)
                 self._presence.hear(member, pb.AgentReport.FromString(process.report.SerializeToString()), process)
-        return pb.CONTACT_HEARD
+        return contact_after(self._silence, TIMEOUT, has_stream=not self.is_operator_cut)
 
     def _run_agent(self, member, process):
         report, membership = process.report, self._pushed
@@ -171,20 +184,16 @@ class World:
         report.epoch = membership.epoch
         slot = membership.slots.get(membership.holders.get(member))
         if slot and process.is_command and slot.attempt != report.attempt:
-            report.attempt, report.incarnation = slot.attempt, 0
-        elif not report.incarnation and self._may_start(process, slot):
+            report.attempt, report.incarnation = slot.attempt, 0 if slot.is_held else report.incarnation
+        elif not report.incarnation and self._may_start(process, membership.holders.get(member)):
             report.incarnation = self.random.getrandbits(60) + 1
         report.settled_epoch = membership.epoch if slot and report.incarnation else 0
 
-    def _may_start(self, process, slot):
-        exits = process.report.exits
-        if not slot:
-            return not process.is_command
-        if slot.is_held or (exits and (exits[-1].number > slot.exits_counted or not exits[-1].code)):
+    def _may_start(self, process, task):
+        exits, membership = process.report.exits, self._pushed
+        if process.is_command and (not task or membership.slots[task].is_held or membership.slots[task].is_leaving):
             return False
-        if process.is_command and self.spec.restart_scope == "Cluster" and exits and exits[-1].attempt == slot.attempt:
-            return False
-        return len(slot.failed_at) <= self.spec.backoff_limit and self.now >= restart_budget.not_before(slot.failed_at)
+        return not exits or restart_budget.may_restart(membership, task, exits, (), self.now)
 
     def _observe(self, contact):
         if not self.is_watch_down:
@@ -192,20 +201,26 @@ class World:
                 process = self.processes.get(name)
                 if process and (process.pod.node not in self.cut_nodes or process.pod.eviction):
                     self._seen[name] = process.pod
+                elif process:
+                    is_unready = self.now >= self._cut_since[process.pod.node] + NODE_GRACE
+                    self._seen[name] = replace(self._seen[name], is_node_unready=is_unready)
         is_heard = contact == pb.CONTACT_HEARD
         sightings = {each.member: each for each in self._presence.take_news(everything=True)} if is_heard else {}
         registered = {each.name for each in self.record.members if each.agent_address and each.name in self.processes}
-        cut = {name for name in registered if self.processes[name].pod.node in self.cut_nodes}
+        cut = {name for name in registered if self.processes[name].pod.node in self.cut_nodes or self.is_operator_cut}
         dead = {name for name in registered - cut if not self.processes[name].is_alive}
         return Observed(
             self.record,
             pods=dict(self._seen),
             coordinator=contact,
             sightings=sightings,
+            answering=frozenset(registered - cut - dead),
             unanswering=frozenset(cut),
             refusing=frozenset(dead),
             unwanted=frozenset(self.unwanted),
             ports=range(20000, 20100),
+            is_admitted=self.is_admitted,
+            image=self.image,
         )
 
     def _perform(self, action):
@@ -227,10 +242,10 @@ class World:
         assert member.name not in self.created, "a name was used twice"
         self.created.append(member.name)
         nodes = [node for node in NODES if node not in member.avoids]
-        obstacle = self.obstacles.get(member.job) or (None if nodes else Cause("Unschedulable", "no node"))
+        obstacle = self.obstacles.get(member.job) or (None if nodes else Cause(Reason.UNSCHEDULABLE, "no node"))
         pod = Pod(obstacle=obstacle, index=index)
         if not obstacle:
             pod = replace(pod, node=nodes[len(self.created) % len(nodes)], unclaimed_since=self.now)
-        is_command = member.job != COORDINATOR and self.spec.jobs[member.job].engine == "command"
+        is_command = self.record.launches[member.launch].is_command
         self.processes[member.name] = Process(member.job, pod, is_command)
         self._seen[member.name] = pod

@@ -1,7 +1,5 @@
 """Real `numpy` engines without an operator: this plays their agents, and keeps their membership."""
 
-import base64
-import json
 import os
 import queue
 import secrets
@@ -11,6 +9,7 @@ import subprocess
 import sys
 import threading
 
+from eagerfleet_hooks import channel
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_runtime.reservation import Reservation
@@ -35,8 +34,8 @@ class Engine:
         self.is_serving, self.settled = False, 0
         self._metrics = queue.Queue()
         self._link, theirs = socket.socketpair()
-        config = {"host": "127.0.0.1", "port": self.port, "incarnation": self.incarnation, "member": self.member}
-        link = {"EAGERFLEET_LINK_FD": str(theirs.fileno()), "EAGERFLEET_ENGINE": json.dumps(config | self._options)}
+        self._tell(channel.Configure("127.0.0.1", self.port, self.incarnation, self.member, **self._options))
+        link = {channel.DESCRIPTOR: str(theirs.fileno())}
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "eagerfleet_worker.numpy_engine"],
@@ -50,16 +49,19 @@ class Engine:
     def _listen(self):
         try:
             with self._link.makefile("rb") as lines:
-                for message in map(json.loads, lines):
-                    self.is_serving |= "serving" in message
-                    self.settled = message.get("settled", self.settled)
-                    if "metrics" in message:
-                        self._metrics.put(message["metrics"])
+                for message in map(channel.decode, lines):
+                    match message:
+                        case channel.Serving():
+                            self.is_serving = True
+                        case channel.Settled(epoch):
+                            self.settled = epoch
+                        case channel.Metrics(text):
+                            self._metrics.put(text)
         except ConnectionResetError:
             pass
 
-    def _tell(self, **message):
-        self._link.sendall(json.dumps(message).encode() + b"\n")
+    def _tell(self, message):
+        self._link.sendall(channel.encode(message))
 
     def wait_until_serving(self):
         eventually(lambda: self.is_serving or self.process.poll() is not None, what="the engine to serve", pause=0.002)
@@ -67,11 +69,11 @@ class Engine:
         return self
 
     def seat(self, membership, task, peer_key=b"k" * 32):
-        update = base64.b64encode(membership.changes_since(Membership()).SerializeToString()).decode()
-        self._tell(update=update, task=task, peer_key=peer_key.hex())
+        update = membership.changes_since(Membership()).SerializeToString()
+        self._tell(channel.Update(update, str(task or ""), peer_key))
 
     def metrics(self):
-        self._tell(metrics=True)
+        self._tell(channel.AskMetrics())
         return self._metrics.get(timeout=60)
 
     def hang_up(self):

@@ -1,1 +1,1 @@
-"""Programs that run in the user's Python, 3.8 or later. Each is one file that imports nothing of ours."""
+"""What runs in the user's Python, 3.8 or later. It imports only the standard library and the user's own packages."""

@@ -1,4 +1,4 @@
-"""`fork_server.py MODULE,... PROGRAM...` imports the modules once, and forks the program whenever the agent asks.
+"""`fork_server MODULE,... PROGRAM...` imports the modules once, and forks the program whenever the agent asks.
 
 PROGRAM is what follows Python's own options: a script, `-m MODULE` or `-c CODE`, and its arguments.
 """
@@ -7,39 +7,36 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import json
 import os
 import runpy
-import socket
 import sys
 import types
 
+from eagerfleet_hooks.channel import Channel, Exited, Fork, Forked, Warm
 
-def serve(link: socket.socket) -> dict[str, str]:
+
+def serve(channel: Channel) -> dict[str, str]:
     """Returns in each child, with its variables, and never in the server."""
-
-    def send(**message: int) -> None:
-        link.sendall(json.dumps(message).encode() + b"\n")
-
-    send(warm=1)
-    with link, link.makefile("rb") as requests:
-        for line in requests:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            pid = os.fork()
-            # On both sides, so that the group exists before either goes on.
-            with contextlib.suppress(OSError):
-                os.setpgid(pid, pid)
-            if pid == 0:
-                return dict(json.loads(line)["env"])
-            send(pid=pid)
-            status = os.waitpid(pid, 0)[1]
-            send(code=128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+    channel.send(Warm())
+    for request in channel:
+        assert isinstance(request, Fork)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        pid = os.fork()
+        # On both sides, so that the group exists before either goes on.
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        if pid == 0:
+            channel.close()
+            return request.env
+        channel.send(Forked(pid))
+        status = os.waitpid(pid, 0)[1]
+        channel.send(Exited(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
     os._exit(0)
 
 
 def run(option: str, target: str, arguments: list[str]) -> None:
-    """As Python itself would, in a `__main__` that lasts until the exit."""
+    """Runs the program as Python itself would, in a `__main__` that lasts until the exit."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     sys.argv = [option or target, *arguments]
     if option == "-c":
@@ -56,24 +53,20 @@ def run(option: str, target: str, arguments: list[str]) -> None:
 
 
 def main() -> None:
+    """Imports the modules with the path that the program would have, and serves."""
     modules, *program = sys.argv[1:]
     if not program:
         sys.exit("`preload` needs a script, -m MODULE or -c CODE after the interpreter")
     option = program[0][:2] if program[0][:2] in ("-m", "-c") else ""
     target, *arguments = program[1:] if program[0] == option else [program[0][len(option) :], *program[1:]]
-    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-        sys.path[0] = {"-c": "", "-m": os.getcwd()}.get(option, os.path.dirname(os.path.realpath(target)))
-    link = socket.socket(fileno=int(os.environ.pop("EAGERFLEET_LINK_FD")))
-    link.set_inheritable(False)
+    if not sys.flags.isolated and not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, {"-c": "", "-m": os.getcwd()}.get(option, os.path.dirname(os.path.realpath(target))))
+    channel = Channel()
     sys.argv = [option or target, *arguments]
     for module in modules.split(","):
         importlib.import_module(module)
-    os.environ.update(serve(link))
+    os.environ.update(serve(channel))
     # Python's own generator reseeds itself in a child. NumPy's does not.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     run(option, target, arguments)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,31 +1,24 @@
 """A stock `tf.distribute.Server`, which imports TensorFlow first and learns its slot from the agent later."""
 
-import base64
-import json
+from __future__ import annotations
+
 import os
-import socket
-import sys
+
+from eagerfleet_hooks.channel import Channel, Ping, Serve, Serving, Warm
 
 
 def main() -> None:
-    link = socket.socket(fileno=int(os.environ["EAGERFLEET_LINK_FD"]))
-
-    def send(word: str) -> None:
-        link.sendall(json.dumps({word: True}).encode() + b"\n")
-
-    del sys.path[0]
+    """Serves until the agent is gone."""
+    channel = Channel()
     import tensorflow as tf
 
-    send("warm")
+    channel.send(Warm())
     servers = []
-    for line in link.makefile("rb"):
-        message = json.loads(line)
-        if "server_def" in message:
-            servers.append(tf.distribute.Server(tf.train.ServerDef.FromString(base64.b64decode(message["server_def"]))))
-        send("serving" if "server_def" in message else "pong")
+    for message in channel:
+        if isinstance(message, Serve):
+            servers.append(tf.distribute.Server(tf.train.ServerDef.FromString(message.server_def)))
+            channel.send(Serving())
+        elif isinstance(message, Ping):
+            channel.send(message)
     # A running server cannot be shut down.
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -18,6 +18,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Run: eagerfleet explain {{ $labels.cluster }} -n {{ $labels.namespace }}"
+      - alert: EagerfleetUpgradeNeeded
+        expr: eagerfleet_cluster_upgrade_needed == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.cluster }} is not repaired until it is suspended and resumed."
+      - alert: EagerfleetNamespaceNotWatched
+        expr: eagerfleet_namespace_watched == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The operator cannot read {{ $labels.watched }}. Run helm upgrade, or take it out of watchNamespaces."
       - alert: EagerfleetSlowRecovery
         expr: histogram_quantile(0.5, sum by (namespace, cluster, le) (rate(eagerfleet_recovery_seconds_bucket[30m]))) > 10
         labels: {severity: info}

@@ -51,6 +51,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: The jobs, and how they are kept running.
             properties:
               jobs:
                 description: By TensorFlow job name. `kubectl scale` acts on `worker`.
@@ -58,6 +59,7 @@ spec:
                 minProperties: 1
                 type: object
                 additionalProperties:
+                  description: Tasks that all run the same thing.
                   properties:
                     replicas:
                       default: 1
@@ -136,9 +138,10 @@ spec:
                       maxLength: 512
                       minLength: 1
                       type: string
-                      description: Kubernetes only. By default the template's, or else the operator's own at the Cluster's
-                        creation.
+                      description: Kubernetes only. By default the template's, or else the operator's own when the Cluster
+                        started.
                     resources:
+                      description: Kubernetes only. Those of the task's container.
                       properties:
                         requests:
                           type: object
@@ -149,7 +152,6 @@ spec:
                           description: What the task may use at most.
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
-                      description: Kubernetes only. Those of the task's container.
                     template:
                       type: object
                       description: Kubernetes only. A full pod template. The task runs in the container named `tensorflow`,
@@ -272,14 +274,15 @@ spec:
                 - All
                 type: string
               coordinator:
+                description: Kubernetes only. The coordinator's pod.
                 properties:
                   template:
                     type: object
                     description: A pod template, for its placement, pull secrets or the first container's resources.
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: Kubernetes only. The coordinator's pod.
               networkPolicy:
+                description: Kubernetes only. Who may reach the tasks.
                 properties:
                   enabled:
                     default: true
@@ -294,8 +297,8 @@ spec:
                     description: 'NetworkPolicy peers that may reach the tasks, besides the pods in this namespace that are
                       labelled `eagerfleet.dev/client: NAME`.'
                 type: object
-                description: Kubernetes only. Who may reach the tasks.
               gang:
+                description: Kubernetes only. Schedules all tasks together or not at all.
                 properties:
                   scheduler:
                     description: Whose PodGroup to create.
@@ -314,11 +317,9 @@ spec:
                 required:
                 - scheduler
                 type: object
-                description: Kubernetes only. Schedules all tasks together or not at all.
             required:
             - jobs
             type: object
-            description: The jobs, and how they are kept running.
             x-kubernetes-validations:
             - rule: self.jobs.map(name, self.jobs[name].replicas).sum() <= 4096
               message: a Cluster has at most 4096 tasks
@@ -349,6 +350,7 @@ spec:
                 - Suspended
                 - Succeeded
                 - Failed
+                - Unknown
                 type: string
               reason:
                 description: Why, as one word.
@@ -366,12 +368,13 @@ spec:
                 description: By job name.
                 type: object
                 additionalProperties:
+                  description: How one job is doing.
                   properties:
                     replicas:
                       description: The number of slots.
                       type: integer
                     ready:
-                      description: Tasks that serve, or whose command runs.
+                      description: Tasks that are known to serve, or to run their command.
                       type: integer
                     succeeded:
                       description: Tasks whose command has exited 0.
@@ -399,6 +402,7 @@ spec:
               failures:
                 description: The latest, oldest first.
                 items:
+                  description: One loss of a task, and its repair.
                   properties:
                     time:
                       description: When the loss was known.
@@ -433,9 +437,10 @@ spec:
                 description: The generation that this status describes.
               conditions:
                 items:
+                  description: A condition, as all Kubernetes resources have them.
                   properties:
                     type:
-                      description: Ready, Succeeded, Failed or SpecAccepted.
+                      description: Ready, Succeeded, Failed, SpecAccepted or UpgradeNeeded.
                       type: string
                     status:
                       description: Whether it holds.

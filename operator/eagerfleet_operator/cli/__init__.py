@@ -49,6 +49,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command line, and prints an expected error as one line."""
     try:
         app(prog_name="eagerfleet")
     except (BadInputError, Error) as error:
@@ -57,7 +58,7 @@ def main() -> None:
 
 
 def complete_for_kubectl() -> None:
-    """kubectl passes the words so far, and reads one candidate a line."""
+    """Shell completion for the kubectl plugin. kubectl passes the words so far, and reads one candidate a line."""
     words = ["eagerfleet", *(sys.argv[1:] or [""])]
     os.environ.update(
         _EAGERFLEET_COMPLETE="complete_bash", COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from eagerfleet_operator.cli.options import Context, Namespace, parse_task, split_name
-from eagerfleet_operator.cli.target import targeting
+from eagerfleet_operator.cli.options import Context, Namespace, parse_task, split_name, targeting
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import MAX_TASKS
 

@@ -1,10 +1,9 @@
-"""A newcomer's first minute."""
+"""`eagerfleet demo`: trains a small model on a local Cluster, through a kill and a resize."""
 
 import asyncio
 import logging
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -23,6 +22,8 @@ from eagerfleet_operator.local.session import running
 from eagerfleet_operator.spec.model import API_VERSION
 from eagerfleet_operator.spec.validation import check_cluster
 from eagerfleet_proto.stubs.control_pb2 import Request
+from eagerfleet_runtime.threads import spawn
+from eagerfleet_runtime.timing import Deadline
 
 JOBS = {"ps": {"replicas": 1}, "worker": {"replicas": 3, "spares": 1}}
 FEATURES = 8
@@ -44,9 +45,11 @@ class Model:
 
     @property
     def error(self) -> float:
+        """How far the worst weight is from its true value."""
         return float(np.abs(self._weights.numpy() - self._truth).max())
 
     def step(self, worker: int) -> None:
+        """Makes one step of gradient descent on that worker."""
         inputs = self._random.normal(size=(32, FEATURES))
         with self._context.device(f"/job:worker/task:{worker}"):
             x, x_t, y = map(self._context.constant, (inputs, inputs.T, inputs @ self._truth))
@@ -56,11 +59,14 @@ class Model:
 
 
 class Show:
+    """The demo's script, with a live view of the Cluster."""
+
     def __init__(self, endpoint: Endpoint, live: Live) -> None:
         self._endpoint = endpoint
         self._live = live
 
     def play(self) -> int:
+        """Plays it through, and returns the exit code."""
         self._say("Starting a parameter server, three workers and a spare as local processes.")
         self._await(lambda status: status["jobs"]["worker"]["sparesReady"])
         with ef.connect(address=self._endpoint.address, token=self._endpoint.token) as context:
@@ -92,9 +98,9 @@ class Show:
         self._say(f"Trained to step {model.steps} on {workers} workers; largest error of a weight {model.error:.5f}.")
 
     def _await(self, condition: Callable[[dict[str, Any]], object]) -> None:
-        deadline = time.monotonic() + TIMEOUT_SECONDS
+        deadline = Deadline(TIMEOUT_SECONDS)
         while (status := self._refresh())["phase"] != "Ready" or not condition(status):
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 raise ef.Error(f"the demo's Cluster is {status['phase']}: {status['message']}")
             time.sleep(STEP_SECONDS)
 
@@ -107,12 +113,20 @@ class Show:
         self._live.console.print(Text(text), soft_wrap=True)
 
 
+class _Discard:
+    is_full = False
+
+    def write(self, line: str) -> None:
+        pass
+
+
 async def show() -> int:
+    """Starts the Cluster, and plays the demo on it."""
     cluster = check_cluster(
         {"apiVersion": API_VERSION, "kind": "Cluster", "metadata": {"name": "demo"}, "spec": {"jobs": JOBS}}
     )
     logging.disable(logging.WARNING)
-    async with running(cluster, write=lambda _: None) as session:
+    async with running(cluster, _Discard()) as session:
         with Live(console=Console(), refresh_per_second=10) as live:
             return await until_signalled(_in_background(Show(session.endpoint, live).play))
 
@@ -125,8 +139,8 @@ async def _in_background(work: Callable[[], int]) -> int:
     def finish() -> None:
         try:
             outcome.set_result(work())
-        except Exception as error:
+        except ef.Error as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=finish, daemon=True).start()
+    spawn("demo", finish, on_failure=outcome.set_exception)
     return await asyncio.wrap_future(outcome)

@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.live import Live
 
 from eagerfleet import Error
-from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task
+from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task, targeting
 from eagerfleet_operator.cli.render import status_view, timeline_view
-from eagerfleet_operator.cli.target import Target, targeting
+from eagerfleet_operator.cli.target import Target
 from eagerfleet_operator.report.advice import explanation
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_proto.control.membership import Task
@@ -26,11 +26,15 @@ SINGLE_HOST_CLIENT = Task("localhost", 0)
 
 
 class StatusFormat(enum.StrEnum):
+    """The values of `status --output`."""
+
     table = enum.auto()
     json = enum.auto()
 
 
 class ServerDefFormat(enum.StrEnum):
+    """The values of `serverdef --output`."""
+
     text = enum.auto()
     binary = enum.auto()
     tf_config = "tf-config"
@@ -96,7 +100,7 @@ def serverdef(
 ) -> None:
     """Print a task's current ServerDef."""
     wanted = parse_task(task)
-    if single_host + multi_client + (output is ServerDefFormat.tf_config) > 1:
+    if [single_host, multi_client, output is ServerDefFormat.tf_config].count(True) > 1:
         raise BadInputError("--single-host, --multi-client and -o tf-config exclude each other")
     with targeting(name, namespace, context) as target:
         membership = target.membership()

@@ -11,19 +11,23 @@ import typer
 
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.validation import load_clusters
+from eagerfleet_proto.control import variables
 from eagerfleet_runtime import logs
 
 
 class LogFormat(enum.StrEnum):
+    """The values of --log-format."""
+
     text = enum.auto()
     json = enum.auto()
 
 
-LogFormatOption = Annotated[LogFormat, typer.Option(envvar=logs.VARIABLE, help="That of all our own processes.")]
+LogFormatOption = Annotated[LogFormat, typer.Option(envvar=variables.LOG_FORMAT, help="That of all our own processes.")]
 
 
 def start_logging(log_format: LogFormat) -> None:
-    os.environ[logs.VARIABLE] = log_format
+    """Sets up the log of this process, and of those that it starts."""
+    os.environ[variables.LOG_FORMAT] = log_format
     logs.configure()
 
 

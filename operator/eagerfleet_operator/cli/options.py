@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from eagerfleet.lowlevel.cluster import Endpoint, find_endpoint
+from eagerfleet_operator.cli.target import Target
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_proto.control.membership import Task
 
@@ -24,12 +25,27 @@ def split_name(words: list[str], what: str) -> tuple[str | None, str]:
 
 @contextmanager
 def reaching(name: str | None, namespace: str | None, context: str | None) -> Iterator[Endpoint]:
-    """An `ef.Error` or a `BadInputError` that leaves a command is printed as one line, with exit code 1 or 2."""
+    """The coordinator of the Cluster that the arguments name."""
     with closing(find_endpoint(name, namespace=namespace, kube_context=context)) as endpoint:
         yield endpoint
 
 
+@contextmanager
+def targeting(name: str | None, namespace: str | None, context: str | None) -> Iterator[Target]:
+    """The Cluster that the arguments name: one on Kubernetes, or that of the environment."""
+    if name is None:
+        target = Target(find_endpoint(namespace=namespace, kube_context=context))
+    else:
+        # Only here, since the Kubernetes library is slow to import.
+        from eagerfleet_operator.cli.named import NamedTarget
+
+        target = NamedTarget(name, namespace, context)
+    with closing(target):
+        yield target
+
+
 def parse_task(text: str) -> Task:
+    """Reads JOB/INDEX."""
     try:
         return Task.parse(text)
     except ValueError as error:

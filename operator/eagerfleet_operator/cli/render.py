@@ -21,6 +21,7 @@ def _table(*columns: str) -> Table:
 
 
 def status_view(status: dict[str, Any]) -> RenderableType:
+    """The phase, and a table of tasks and spares."""
     is_local = not any(task["pod"] for task in status["tasks"])
     places = ("pid",) if is_local else ("pod", "node")
     table = _table("TASK", "STATE", "ADDRESS", "EPOCH", "RESTARTS", *(place.upper() for place in places))
@@ -36,6 +37,7 @@ def status_view(status: dict[str, Any]) -> RenderableType:
 
 
 def timeline_view(status: dict[str, Any]) -> RenderableType:
+    """A table of the latest failures."""
     if not status["failures"]:
         return Text("no failures")
     table = _table("TIME", "TASK", "REASON", "BACK AFTER", "CAUSE")

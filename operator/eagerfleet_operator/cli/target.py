@@ -1,10 +1,9 @@
-"""The Cluster that a command acts on: the environment's, or one on Kubernetes."""
+"""A running Cluster, as commands see it."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any
 
-from eagerfleet.lowlevel.cluster import Endpoint, Follower, ask, find_endpoint
+from eagerfleet.lowlevel.cluster import Endpoint, Follower, ask
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Request
 
@@ -12,39 +11,33 @@ TIMEOUT_SECONDS = 10.0
 
 
 class Target:
-    """Reached through its coordinator alone."""
+    """A Cluster that is reached through its coordinator alone."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
 
     @property
     def endpoint(self) -> Endpoint:
+        """Where its coordinator is."""
         return self._endpoint
 
     def status(self) -> dict[str, Any]:
+        """Its status, with the details of each task."""
         return dict(ask(self.endpoint, Request(status={}), TIMEOUT_SECONDS))
 
     def membership(self) -> Membership:
+        """Its present membership."""
         with closing(Follower(self.endpoint)) as follower:
             return follower.first(TIMEOUT_SECONDS)
 
     def scale(self, job: str, replicas: int) -> None:
+        """Resizes a job."""
         ask(self.endpoint, Request(scale=Request.Scale(job=job, replicas=replicas)), TIMEOUT_SECONDS)
 
     def replace(self, task: Task) -> None:
+        """Asks for a task's replacement."""
         ask(self.endpoint, Request(replace=Request.Replace(job=task.job, index=task.number)), TIMEOUT_SECONDS)
 
     def close(self) -> None:
+        """Closes any connection."""
         self.endpoint.close()
-
-
-@contextmanager
-def targeting(name: str | None, namespace: str | None, context: str | None) -> Iterator[Target]:
-    if name is None:
-        target = Target(find_endpoint(namespace=namespace, kube_context=context))
-    else:
-        from eagerfleet_operator.cli.named import NamedTarget
-
-        target = NamedTarget(name, namespace, context)
-    with closing(target):
-        yield target

@@ -14,14 +14,18 @@ from eagerfleet_proto.control.contact import contact_after
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime.probe import Reach, probe
-from eagerfleet_runtime.tasks import cancel, race, tick, woken
+from eagerfleet_runtime.tasks import Background, forever, race, tick, woken
 
 REDIAL_SECONDS = 0.05
 MAX_QUEUED = 128
 
 
 class Link:
-    def __init__(self, member: str, address: str, token: str, record: Record, changed: asyncio.Event) -> None:
+    """Sends committed records to the coordinator, and gathers its sightings and the requests that it relays."""
+
+    def __init__(
+        self, member: str, address: str, token: str, record: Record, changed: asyncio.Event, tasks: Background
+    ) -> None:
         self.member = member
         self.contact: pb.Contact = pb.CONTACT_AWAITED
         self.is_refusing = False
@@ -36,10 +40,10 @@ class Link:
         self._has_news = asyncio.Event()
         self._has_stream = False
         self._silence = 0.0
-        self._tasks = [asyncio.create_task(self._dial()), asyncio.create_task(self._keep_time())]
+        self._tasks = [tasks.start(self._dial()), tasks.start(self._keep_time())]
 
     def push(self, record: Record) -> None:
-        """Only what has been committed."""
+        """Sends a record. Only one that has been committed may be sent."""
         if record.epoch != self._membership.epoch:
             self._membership = membership_of(record)
         if record.spec.failure_timeout != self._record.spec.failure_timeout:
@@ -48,11 +52,14 @@ class Link:
         self._has_news.set()
 
     def answer(self, answer: pb.Answer) -> None:
+        """Sends the answer to a request."""
         self._answers.append(answer)
         self._has_news.set()
 
-    async def close(self) -> None:
-        await cancel(*self._tasks)
+    def close(self) -> None:
+        """Hangs up."""
+        for task in self._tasks:
+            task.cancel()
 
     async def _keep_time(self) -> None:
         while True:
@@ -82,7 +89,7 @@ class Link:
     async def _steer(self) -> None:
         async with grpc.aio.insecure_channel(self._address, rpc.CHANNEL_OPTIONS) as channel:
             call = rpc.STEER.on(channel)(metadata=rpc.bearer(self._token))
-            with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            with contextlib.suppress(grpc.aio.AioRpcError):
                 await race(self._listen(call), self._speak(call))
         self._has_stream = False
         self._update_contact()
@@ -99,6 +106,12 @@ class Link:
                 self._changed.set()
 
     async def _speak(self, call: Any) -> None:
+        # When the call ends, the reader is the one to say so.
+        with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            await self._send_news(call)
+        await forever()
+
+    async def _send_news(self, call: Any) -> None:
         sent, revision = Membership(), 0
         while True:
             record, membership = self._record, self._membership

@@ -5,14 +5,15 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.spec.status import Phase, Status
+from eagerfleet_operator.state.reasons import Note
 
 CLUSTER = ("namespace", "cluster")
 RECOVERY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 PHASE = Gauge("eagerfleet_cluster_phase", "1 for the Cluster's phase.", [*CLUSTER, "phase"])
 EPOCH = Gauge("eagerfleet_cluster_epoch", "The committed epoch.", CLUSTER)
+UPGRADE_NEEDED = Gauge("eagerfleet_cluster_upgrade_needed", "1 while the Cluster needs the upgrade step.", CLUSTER)
 TASKS = Gauge("eagerfleet_cluster_tasks", "Tasks, wanted and ready.", [*CLUSTER, "state"])
 SPARES = Gauge("eagerfleet_cluster_spares", "Spares, wanted and ready.", [*CLUSTER, "state"])
 WARNINGS = Counter("eagerfleet_warnings", "Failures and other warnings, by reason.", [*CLUSTER, "reason"])
@@ -24,20 +25,26 @@ RECOVERY = Histogram(
 )
 PLAN = Histogram("eagerfleet_plan_seconds", "The time that one pass takes to observe and plan.")
 API_WRITES = Counter("eagerfleet_api_writes", "Writes to the API server.", ["method", "resource"])
+NAMESPACE_WATCHED = Gauge("eagerfleet_namespace_watched", "0 if a watched namespace cannot be read.", ["watched"])
 LEADER = Gauge("eagerfleet_leader", "1 while this operator holds the Lease.")
 
 
 class ClusterMetrics:
+    """The series of one Cluster."""
+
     def __init__(self, namespace: str, name: str) -> None:
+        self.namespace = namespace
         self._cluster = (namespace, name)
         self._series: set[tuple[Counter | Gauge | Histogram, tuple[str, ...]]] = {(RECOVERY, self._cluster)}
         self._recovery = RECOVERY.labels(*self._cluster)
 
     def observe(self, status: Status, notes: Sequence[Note]) -> None:
+        """Takes in a new status, and the Events that go with it."""
         jobs = status.jobs.values()
         for phase in get_args(Phase):
             self._set(PHASE, phase == status.phase, phase)
         self._set(EPOCH, status.epoch)
+        self._set(UPGRADE_NEEDED, status.phase == "Unknown")
         self._set(TASKS, sum(job.replicas for job in jobs), "wanted")
         self._set(TASKS, sum(job.ready for job in jobs), "ready")
         self._set(SPARES, sum(job.spares for job in jobs), "wanted")
@@ -50,6 +57,7 @@ class ClusterMetrics:
                 self._recovery.observe(note.recovery_seconds)
 
     def close(self) -> None:
+        """Removes the series, so that a deleted Cluster sets off no alert."""
         for metric, labels in self._series:
             metric.remove(*labels)
 

@@ -1,5 +1,6 @@
-"""Calls to the API server, as plain JSON. Credentials come from the Kubernetes client library."""
+"""Calls to the API server, as plain JSON. Paging, throttling and the meaning of errors are handled here alone."""
 
+import asyncio
 import json
 import ssl
 from collections.abc import Mapping
@@ -10,34 +11,44 @@ import kubernetes
 
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.control.metrics import API_WRITES
+from eagerfleet_operator.state.reasons import Reason
 
 Object = dict[str, Any]
 
 TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3, sock_read=10)
 MAX_CONNECTIONS = 64
 MAX_MESSAGE_LENGTH = 600
+PAGE_SIZE = 500
+MAX_THROTTLED_TRIES = 4
+MAX_RETRY_AFTER_SECONDS = 8
 
 
 class ApiError(BackendError):
-    def __init__(self, status: int, message: str) -> None:
-        reason = (
-            "QuotaExceeded"
-            if "quota" in message and status == 403
-            else "Refused"
-            if 400 <= status < 500
-            else "ApiUnavailable"
-        )
-        super().__init__(reason, message[:MAX_MESSAGE_LENGTH])
-        # Zero if there was no answer.
+    """A call that failed, in whatever way."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(_reason_for(status, message), message[:MAX_MESSAGE_LENGTH])
+        # Zero if there was no usable answer.
         self.status = status
+        self.retry_after = retry_after
+
+
+def _reason_for(status: int, message: str) -> Reason:
+    if status == 403 and "quota" in message:
+        return Reason.QUOTA_EXCEEDED
+    # These say nothing about the request itself: our token has expired, or the server is slow or busy.
+    is_passing = status in (401, 408, 410, 429)
+    return Reason.REFUSED if 400 <= status < 500 and not is_passing else Reason.API_UNAVAILABLE
 
 
 def path_of(api_version: str, plural: str, namespace: str | None, name: str = "") -> str:
+    """The path of an object, or without `name` of its collection. A namespace of None stands for all."""
     root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
     return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name]))
 
 
 def load_configuration() -> Any:
+    """The pod's service account, or else the current kubeconfig."""
     configuration = kubernetes.client.Configuration()
     try:
         kubernetes.config.load_incluster_config(configuration)
@@ -47,6 +58,8 @@ def load_configuration() -> Any:
 
 
 class Api:
+    """A pool of connections to the API server. Every method raises `ApiError` and nothing else."""
+
     def __init__(self, configuration: Any) -> None:
         self._configuration = configuration
         context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
@@ -60,9 +73,11 @@ class Api:
         self._session = aiohttp.ClientSession(connector=connector, timeout=TIMEOUT)
 
     async def close(self) -> None:
+        """Closes the connections."""
         await self._session.close()
 
     async def get(self, path: str, **query: str) -> Object | None:
+        """The object, or None if there is none."""
         try:
             return await self._call("GET", path, query=query)
         except ApiError as error:
@@ -71,15 +86,24 @@ class Api:
             return None
 
     async def list(self, path: str, **query: str) -> Object:
-        return await self._call("GET", path, query=query)
+        """A whole collection as of one moment, fetched page by page."""
+        query = {"limit": str(PAGE_SIZE)} | query
+        page = whole = await self._call("GET", path, query=query)
+        while token := page["metadata"].get("continue"):
+            page = await self._call("GET", path, query=query | {"continue": token})
+            whole["items"] += page["items"]
+        return whole
 
     async def create(self, path: str, body: Object, **query: str) -> Object:
+        """Creates an object in the collection at `path`."""
         return await self._call("POST", path, body, query)
 
     async def replace(self, path: str, body: Object) -> Object:
+        """Replaces an object. If `body` has a resourceVersion, only that version."""
         return await self._call("PUT", path, body)
 
     async def merge(self, path: str, changes: Object) -> Object:
+        """Applies a JSON merge patch."""
         return await self._call("PATCH", path, changes, content_type="application/merge-patch+json")
 
     async def put_field(self, path: str, uid: str, field: str, value: Any) -> Object:
@@ -88,7 +112,7 @@ class Api:
         return await self._call("PATCH", path, steps, content_type="application/json-patch+json")
 
     async def delete(self, path: str, uid: str, **options: Any) -> None:
-        """Succeeds also if the object with that UID has gone already."""
+        """Deletes the object with that UID. Succeeds also if it has gone already."""
         try:
             await self._call("DELETE", path, {"preconditions": {"uid": uid}, **options})
         except ApiError as error:
@@ -105,21 +129,45 @@ class Api:
     ) -> Object:
         if method != "GET":
             API_WRITES.labels(method, path.partition("/namespaces/")[2].split("/")[1]).inc()
-        # Read for each call, since the library renews tokens when asked.
-        headers = {each["key"]: each["value"] for each in self._configuration.auth_settings().values()}
+        for _ in range(MAX_THROTTLED_TRIES - 1):
+            try:
+                return await self._send(method, path, body, query, content_type)
+            except ApiError as error:
+                # A throttled request was not carried out, so it is safe to send again.
+                if error.status != 429:
+                    raise
+                await asyncio.sleep(min(error.retry_after, MAX_RETRY_AFTER_SECONDS))
+        return await self._send(method, path, body, query, content_type)
+
+    async def _send(
+        self, method: str, path: str, body: Any, query: Mapping[str, str] | None, content_type: str
+    ) -> Object:
+        url, headers = self._configuration.host + path, self._credentials() | {"Content-Type": content_type}
         data = None if body is None else json.dumps(body)
         try:
-            async with self._session.request(
-                method,
-                self._configuration.host + path,
-                params=query,
-                data=data,
-                headers=headers | {"Content-Type": content_type},
-            ) as response:
-                text = await response.text()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"the API server cannot be reached: {error or type(error).__name__}") from None
-        is_json = response.content_type == "application/json"
-        if not response.ok or not is_json:
-            raise ApiError(response.status, str(json.loads(text).get("message", text)) if is_json else text.strip())
-        return dict(json.loads(text))
+            async with self._session.request(method, url, params=query, data=data, headers=headers) as response:
+                text = await response.text(errors="replace")
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"the API server cannot be reached: {str(error) or type(error).__name__}") from None
+        return _read_answer(response, text)
+
+    def _credentials(self) -> dict[str, str]:
+        # Read for each call, since the library renews tokens when asked. That can run a plugin, and fail in any way.
+        try:
+            return {each["key"]: each["value"] for each in self._configuration.auth_settings().values()}
+        except Exception as error:
+            raise ApiError(0, f"cannot renew the credentials for the API server: {error!r}") from None
+
+
+def _read_answer(response: aiohttp.ClientResponse, text: str) -> Object:
+    try:
+        answer = json.loads(text)
+    except ValueError:
+        answer = None
+    if response.ok and isinstance(answer, dict):
+        return answer
+    if response.ok:
+        raise ApiError(0, f"the API server's answer is no JSON object: {text.strip()}")
+    wait = response.headers.get("Retry-After", "")
+    message = answer.get("message", text) if isinstance(answer, dict) else text.strip()
+    raise ApiError(response.status, str(message), retry_after=int(wait) if wait.isdecimal() else 1)

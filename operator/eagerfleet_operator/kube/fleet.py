@@ -1,74 +1,66 @@
-"""All Clusters of one operator: hands each its news, and lists them now and then, in case a watch missed some."""
+"""All Clusters of one operator."""
 
 import asyncio
-import logging
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass
 
-from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
-from eagerfleet_operator.kube.backend import KubeBackend
+from eagerfleet_operator.kube.api import Api, Object, path_of
 from eagerfleet_operator.kube.objects.owner import UID, owner_uid
 from eagerfleet_operator.kube.pod_cache import version_of
 from eagerfleet_operator.kube.settings import Settings
-from eagerfleet_operator.kube.watch_health import WatchHealth
+from eagerfleet_operator.kube.supervisor import Supervisor
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
-from eagerfleet_runtime.tasks import cancel
+from eagerfleet_runtime.tasks import Background
 
-log = logging.getLogger(__name__)
+MAX_DELETED = 8192
 
-RELIST_SECONDS = 30.0
+
+@dataclass
+class _Entry:
+    supervisor: Supervisor
+    task: asyncio.Task[None]
+    version: int
 
 
 class Fleet:
-    def __init__(self, api: Api, settings: Settings, progress: WatchHealth) -> None:
+    """Runs a supervisor for each Cluster, and hands it what watches and lists show, in whatever order they do."""
+
+    def __init__(self, api: Api, settings: Settings, tasks: Background) -> None:
         self._api = api
         self._settings = settings
-        self._progress = progress
-        self._clusters: dict[str, tuple[KubeBackend, asyncio.Task[None]]] = {}
-        self._versions: dict[str, int] = {}
+        self._tasks = tasks
+        self._clusters: dict[str, _Entry] = {}
+        # The UIDs of deleted Clusters, oldest first, so that a list which was under way cannot bring one back.
+        self._deleted: OrderedDict[str, None] = OrderedDict()
 
-    def on_cluster(self, resource: Object, *, is_gone: bool) -> bool:
-        """True if that was news."""
-        uid = resource["metadata"]["uid"]
-        if is_gone or "deletionTimestamp" in resource["metadata"]:
-            return self._drop(uid)
-        if version_of(resource) <= self._versions.get(uid, 0):
+    def on_cluster(self, found: Object, *, is_gone: bool) -> bool:
+        """Takes in a version of a Cluster. True if that was news."""
+        uid, version = found["metadata"]["uid"], version_of(found)
+        if is_gone or "deletionTimestamp" in found["metadata"]:
+            return self._delete(uid)
+        entry = self._clusters.get(uid)
+        if uid in self._deleted or (entry and version <= entry.version):
             return False
-        self._versions[uid] = version_of(resource)
-        if uid in self._clusters:
-            self._clusters[uid][0].offer(resource)
+        if entry:
+            entry.supervisor.resource.offer(found)
+            entry.version = version
         else:
-            backend = KubeBackend(self._api, self._settings, resource)
-            self._clusters[uid] = (backend, asyncio.create_task(backend.run()))
+            supervisor = Supervisor(self._api, self._settings, found)
+            self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run()), version)
         return True
 
     def on_pod(self, pod: Object, *, is_gone: bool) -> None:
+        """Takes in a version of a pod."""
         if entry := self._clusters.get(owner_uid(pod["metadata"]) or ""):
-            backend = entry[0]
-            is_news = backend.keeper.cache.see(pod)
+            cache = entry.supervisor.keeper.cache
+            is_news = cache.see(pod)
             if is_gone:
-                backend.keeper.cache.bury(pod["metadata"]["name"])
+                cache.bury(pod["metadata"]["name"])
             if is_news or is_gone:
-                backend.changed.set()
+                entry.supervisor.changed.set()
 
-    async def relist_forever(self) -> None:
-        while True:
-            await asyncio.sleep(RELIST_SECONDS)
-            try:
-                news = [await self._relist(namespace) for namespace in self._settings.namespaces or (None,)]
-            except ApiError as error:
-                log.warning("cannot list: %s", error)
-            else:
-                self._progress.listed(found_news=any(news))
-
-    async def close(self) -> None:
-        await cancel(*(task for _, task in self._clusters.values()))
-
-    def _drop(self, uid: str) -> bool:
-        self._versions.pop(uid, None)
-        entry = self._clusters.pop(uid, None)
-        return bool(entry and entry[1].cancel())
-
-    async def _relist(self, namespace: str | None) -> bool:
+    async def relist(self, namespace: str | None) -> bool:
+        """Lists the Clusters and pods of a namespace, or of all. True if the watches had missed something."""
         clusters = await self._api.list(path_of(API_VERSION, PLURAL, namespace))
         listed = {each["metadata"]["uid"] for each in clusters["items"]}
         news = [self.on_cluster(each, is_gone=False) for each in clusters["items"]]
@@ -76,12 +68,27 @@ class Fleet:
         by_owner = defaultdict(list)
         for pod in pods["items"]:
             by_owner[owner_uid(pod["metadata"])].append(pod)
-        for uid, (backend, _) in list(self._clusters.items()):
-            if namespace not in (None, backend.keeper.owner.namespace):
-                continue
-            if uid not in listed and self._versions[uid] <= version_of(clusters):
-                news.append(self._drop(uid))
-            elif backend.keeper.cache.see_all(by_owner[uid], version_of(pods)):
-                backend.changed.set()
+        for uid, entry in self._entries(namespace):
+            if uid not in listed and entry.version <= version_of(clusters):
+                news.append(self._delete(uid))
+            elif entry.supervisor.keeper.cache.see_all(by_owner[uid], version_of(pods)):
+                entry.supervisor.changed.set()
                 news.append(True)
         return any(news)
+
+    def let_go(self, namespace: str) -> None:
+        """Stops looking after a namespace's Clusters. They are taken up again if they are seen again."""
+        for uid, entry in self._entries(namespace):
+            entry.task.cancel()
+            del self._clusters[uid]
+
+    def _entries(self, namespace: str | None) -> list[tuple[str, _Entry]]:
+        entries = self._clusters.items()
+        return [(uid, each) for uid, each in entries if namespace in (None, each.supervisor.resource.owner.namespace)]
+
+    def _delete(self, uid: str) -> bool:
+        self._deleted[uid] = None
+        if len(self._deleted) > MAX_DELETED:
+            self._deleted.popitem(last=False)
+        entry = self._clusters.pop(uid, None)
+        return bool(entry and entry.task.cancel())

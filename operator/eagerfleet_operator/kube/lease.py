@@ -19,6 +19,8 @@ PERIOD_SECONDS = 2.0
 
 
 class Lease:
+    """One operator's handle on the Lease."""
+
     def __init__(self, api: Api, namespace: str, name: str, identity: str) -> None:
         self._api = api
         self._name = name
@@ -27,7 +29,7 @@ class Lease:
         self._identity = identity
 
     async def acquire(self, on_progress: Callable[[], None]) -> None:
-        """Expiry is measured on our own clock, from when we last saw the Lease change."""
+        """Waits until we hold it. Expiry is measured on our own clock, from when we last saw the Lease change."""
         seen, seen_at = None, 0.0
         while True:
             try:
@@ -45,7 +47,7 @@ class Lease:
             await asyncio.sleep(PERIOD_SECONDS / 2)
 
     async def hold(self) -> None:
-        """Returns when the Lease is lost, or may be."""
+        """Renews it. Returns when it is lost, or may be."""
         loop = asyncio.get_running_loop()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(RENEW_DEADLINE_SECONDS) as deadline:
@@ -59,6 +61,7 @@ class Lease:
                         deadline.reschedule(began + RENEW_DEADLINE_SECONDS)
 
     async def release(self) -> None:
+        """Gives it up if we hold it, so that the next operator need not wait."""
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(PERIOD_SECONDS):
                 lease = await self._api.get(self._path)

@@ -9,26 +9,37 @@ from eagerfleet_operator.kube.api import Api, Object, path_of
 from eagerfleet_operator.kube.objects.owner import Owner
 from eagerfleet_operator.kube.objects.supporting_objects import Place
 from eagerfleet_operator.spec.model import GROUP
+from eagerfleet_operator.state.reasons import Reason
 
-# Spares us from telling the server's defaults from someone's edit.
+# A digest of what we last wrote. The stored object cannot be compared, since the server adds defaults to it.
 DIGEST = f"{GROUP}/digest"
 
 
 class NameTakenError(BackendError):
+    """An object that we need to create exists, and has another owner."""
+
     def __init__(self, kind: str, name: str) -> None:
-        super().__init__("NameTaken", f"the {kind} {name} exists, and does not belong to this Cluster")
+        super().__init__(Reason.NAME_TAKEN, f"the {kind} {name} exists, and does not belong to this Cluster")
 
 
 class OwnedObjects:
+    """One Cluster's objects other than pods."""
+
     def __init__(self, api: Api, owner: Owner) -> None:
         self._api = api
         self._owner = owner
         self._kept: dict[Place, Object | None] = {}
 
-    def path(self, place: Place, *, is_named: bool = True) -> str:
-        return path_of(place.api_version, place.plural, self._owner.namespace, place.name * is_named)
+    def collection(self, place: Place) -> str:
+        """The path at which such an object is created."""
+        return path_of(place.api_version, place.plural, self._owner.namespace)
+
+    def path(self, place: Place) -> str:
+        """The object's own path."""
+        return f"{self.collection(place)}/{place.name}"
 
     def whole(self, place: Place, content: Object) -> Object:
+        """The object with this content, and with our metadata."""
         return {
             "apiVersion": place.api_version,
             "kind": place.kind,
@@ -36,17 +47,19 @@ class OwnedObjects:
         } | content
 
     async def read(self, place: Place) -> Object | None:
+        """The object, or None if there is none."""
         found = await self._api.get(self.path(place))
         if found and not self._owner.owns(found):
             raise NameTakenError(place.kind, place.name)
         return found
 
     async def read_secret(self, place: Place, key: str) -> str | None:
+        """One value of a Secret, or None."""
         found = await self.read(place)
         return base64.b64decode(found["data"][key]).decode() if found and key in found.get("data", {}) else None
 
     async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool) -> None:
-        """Unless `is_thorough`, only what has changed since the last time is looked at."""
+        """Creates, updates and removes objects. Unless `is_thorough`, only those that changed since the last call."""
         for place, content in (dict.fromkeys(self._kept) | wanted).items():
             if is_thorough or place not in self._kept or self._kept[place] != content:
                 await (self._ensure(place, content) if content else self._remove(place))
@@ -57,7 +70,7 @@ class OwnedObjects:
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
         whole["metadata"]["annotations"] = {DIGEST: digest}
         if not found:
-            await self._api.create(self.path(place, is_named=False), whole, fieldValidation="Strict")
+            await self._api.create(self.collection(place), whole, fieldValidation="Strict")
         elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != digest:
             metadata = found["metadata"] | {"annotations": annotations | {DIGEST: digest}}
             await self._api.replace(self.path(place), whole | {"metadata": metadata})

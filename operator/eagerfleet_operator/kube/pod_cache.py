@@ -6,7 +6,7 @@ from typing import Any
 
 from eagerfleet_operator.kube.objects.pod_reading import DELETED, read_pod
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.record import Cause
+from eagerfleet_operator.state.reasons import Cause
 
 Object = dict[str, Any]
 
@@ -14,10 +14,13 @@ MAX_FORGOTTEN = 8192
 
 
 def version_of(found: Object) -> int:
+    """The resourceVersion of an object or a list."""
     return int(found["metadata"]["resourceVersion"])
 
 
 class PodCache:
+    """The newest known version of each pod."""
+
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         # Only of those that exist.
@@ -27,7 +30,7 @@ class PodCache:
         self._forgotten: dict[str, None] = {}
 
     def see(self, found: Object) -> bool:
-        """True if the planner would notice."""
+        """Takes in a version of a pod. True if the planner would notice the change."""
         name = found["metadata"]["name"]
         is_gone = name in self._forgotten or (name in self.pods and name not in self.uids)
         if is_gone or version_of(found) <= self._versions.get(name, 0):
@@ -41,7 +44,7 @@ class PodCache:
         return self.pods[name] != before
 
     def see_all(self, found: Iterable[Object], version: int) -> bool:
-        """A whole list, as of that version."""
+        """Takes in a whole list, as of that version. True if the planner would notice."""
         listed = {each["metadata"]["name"]: each for each in found}
         missing = [name for name, seen in self._versions.items() if name not in listed and seen <= version]
         for name in missing:
@@ -49,7 +52,7 @@ class PodCache:
         return any([*map(self.see, listed.values()), *missing])
 
     def bury(self, name: str, cause: Cause = DELETED) -> None:
-        """It stays, dead, until the planner has seen that and asks for its deletion."""
+        """Marks a pod as gone. It stays here until the planner has seen that and asks for its deletion."""
         if name not in self._forgotten:
             pod = self.pods.get(name, Pod())
             self.pods[name] = replace(pod, ending=pod.ending or pod.eviction or cause, is_stopped=True)
@@ -57,6 +60,7 @@ class PodCache:
             self._versions.pop(name, None)
 
     def forget(self, name: str) -> None:
+        """Drops a pod that we have deleted, for good."""
         for table in (self.pods, self.uids, self._versions):
             table.pop(name, None)
         self._forgotten[name] = None

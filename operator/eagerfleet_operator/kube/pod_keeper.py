@@ -1,55 +1,70 @@
 """Carries out actions on one Cluster's pods."""
 
+import math
+import time
+from dataclasses import replace
+
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.objects.owner import UID, Owner
 from eagerfleet_operator.kube.objects.pod_building import build_pod, role_labels
 from eagerfleet_operator.kube.objects.supporting_objects import secret, secret_place
 from eagerfleet_operator.kube.owned_objects import NameTakenError, OwnedObjects
 from eagerfleet_operator.kube.pod_cache import PodCache, version_of
-from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_operator.kube.resource import Resource
+from eagerfleet_operator.planner.actions import Delete
+from eagerfleet_operator.state.launch import Launch
+from eagerfleet_operator.state.members import Member
+from eagerfleet_operator.state.reasons import Reason
+from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens
-
-# A member that we delete has been replaced already.
-GRACE_SECONDS = 2
 
 
 class PodKeeper:
-    def __init__(self, api: Api, owned: OwnedObjects, owner: Owner) -> None:
-        self.owner = owner
+    """Writes pods, and puts each answer into the cache, so that the planner sees its own actions at once."""
+
+    def __init__(self, api: Api, owned: OwnedObjects, resource: Resource) -> None:
         self.cache = PodCache()
         self._api = api
         self._owned = owned
+        self._resource = resource
+
+    @property
+    def _owner(self) -> Owner:
+        return self._resource.owner
 
     def _path(self, name: str = "") -> str:
-        return path_of("v1", "pods", self.owner.namespace, name)
+        return path_of("v1", "pods", self._owner.namespace, name)
 
     async def load(self, record: Record) -> None:
-        listed = await self._api.list(self._path(), labelSelector=f"{UID}={self.owner.uid}")
-        self.cache.see_all(filter(self.owner.owns, listed["items"]), version_of(listed))
-        # One may have existed and still run, so its name is not used again.
+        """Fills the cache."""
+        listed = await self._api.list(self._path(), labelSelector=f"{UID}={self._owner.uid}")
+        self.cache.see_all(filter(self._owner.owns, listed["items"]), version_of(listed))
+        # A missing pod may have existed and still run on a lost node, so it is not created again under that name.
         for member in record.members:
             if member.name not in self.cache.pods:
                 self.cache.bury(member.name)
 
-    async def try_out(self, record: Record, job: str) -> None:
+    async def try_out(self, record: Record, job: str, launch: Launch) -> None:
         """Has the API server judge the job's pod, without creating one."""
-        member = Member(f"{self.owner.name}-{record.salt}-trial", job, template="", created_at=0)
-        await self._api.create(
-            self._path(), build_pod(self.owner, record, member, 0), dryRun="All", fieldValidation="Strict"
-        )
+        member = Member(f"{self._owner.name}-{record.salt}-trial", job, launch.digest, created_at=0)
+        pod = build_pod(self._owner, replace(record, launches={launch.digest: launch}, members=(), slots=()), member, 0)
+        await self._api.create(self._path(), pod, dryRun="All", fieldValidation="Strict")
 
     async def create(self, record: Record, member: Member, index: int | None, key: str) -> None:
-        """The token's Secret comes first, so that the kubelet finds it. The pod then inherits it."""
+        """Creates a member's pod and the Secret with its token.
+
+        The Secret comes first, so that the kubelet finds it. The pod then becomes its owner, so that both go together.
+        """
         place = secret_place(member.name)
         try:
             held = None
-            if member.job != COORDINATOR:
+            if not member.is_coordinator:
                 whole = self._owned.whole(place, secret(token=tokens.mint(key, member.name)) | {"immutable": True})
-                held = await self._create_once(self._owned.path(place, is_named=False), whole)
+                held = await self._create_once(self._owned.collection(place), whole)
             try:
-                pod = await self._create_once(self._path(), build_pod(self.owner, record, member, index))
+                pod = await self._create_once(self._path(), build_pod(self._owner, record, member, index))
             except (ApiError, NameTakenError) as error:
-                if held and error.cause.reason != "ApiUnavailable":
+                if held and error.cause.reason is not Reason.API_UNAVAILABLE:
                     await self._api.delete(self._owned.path(place), held["metadata"]["uid"])
                 raise
         except NameTakenError as error:
@@ -70,14 +85,16 @@ class PodKeeper:
             found = await self._api.get(f"{path}/{name}") if error.status == 409 else None
             if not found:
                 raise
-        if not self.owner.owns(found):
+        if not self._owner.owns(found):
             raise NameTakenError(whole["kind"], name)
         return found
 
     async def label(self, name: str, job: str, index: int | None) -> None:
+        """Gives a pod the labels of a slot, or of a spare."""
         await self._merge(name, {"labels": role_labels(job, index)}, {})
 
     async def stop(self, name: str) -> None:
+        """Has the kubelet end a pod's containers, which keeps their logs."""
         await self._merge(name, {}, {"activeDeadlineSeconds": 1})
 
     async def _merge(self, name: str, metadata: Object, spec: Object) -> None:
@@ -85,7 +102,10 @@ class PodKeeper:
         if uid := self.cache.uids.get(name):
             self.cache.see(await self._api.merge(self._path(name), {"metadata": metadata | {"uid": uid}, "spec": spec}))
 
-    async def delete(self, name: str, *, is_forced: bool) -> None:
-        if uid := self.cache.uids.get(name):
-            await self._api.delete(self._path(name), uid, gracePeriodSeconds=0 if is_forced else GRACE_SECONDS)
-        self.cache.forget(name)
+    async def delete(self, action: Delete) -> None:
+        """Deletes a pod, with the time until the action's deadline as its grace period."""
+        if uid := self.cache.uids.get(action.member):
+            # A grace period of zero would remove the pod without waiting for its node.
+            grace = 0 if action.is_forced else max(math.ceil((action.deadline or 0) - time.time()), 1)
+            await self._api.delete(self._path(action.member), uid, gracePeriodSeconds=grace)
+        self.cache.forget(action.member)

@@ -5,108 +5,112 @@ import logging
 import time
 from collections import deque
 from collections.abc import Sequence
+from typing import NoReturn
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
-from eagerfleet_operator.kube.objects.owner import JOB, Owner
-from eagerfleet_operator.planner.actions import Note
-from eagerfleet_operator.spec.model import API_VERSION, PLURAL
+from eagerfleet_operator.kube.objects.owner import JOB
+from eagerfleet_operator.kube.resource import Resource
+from eagerfleet_operator.report.conditions import conditions_of
 from eagerfleet_operator.spec.status import Condition, Status, timestamp
-from eagerfleet_operator.state.record import Cause
-from eagerfleet_runtime.tasks import race, woken
+from eagerfleet_operator.state.reasons import Cause, Note, Reason
+from eagerfleet_runtime.tasks import background, woken
+from eagerfleet_runtime.timing import Backoff, Deadline
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_EVENTS = 100
 MAX_EVENT_LENGTH = 1000
-RETRY_SECONDS = 1.0
-# How long a change may wait for the next. One of phase or of a condition's truth never does.
+FIRST_RETRY_SECONDS = 0.5
+MAX_RETRY_SECONDS = 4.0
+# How long a change of status may wait for the next, by phase. A change of phase or of a condition never waits.
 LAZY_SECONDS = {"Ready": 0.1, "Pending": 2.0, "Degraded": 2.0}
-
-
-def completed(status: Status, owner: Owner, generation: int, refusal: Cause | None, earlier: Object) -> Object:
-    """The status with its conditions. Those whose truth is as in `earlier` keep their time."""
-    present, accepted = Cause(status.reason, status.message), Cause("Accepted", "the spec is in force")
-    truths = {phase: (status.phase == phase, present) for phase in ("Ready", "Succeeded", "Failed")}
-    times = {(each["type"], each["status"]): each["lastTransitionTime"] for each in earlier.get("conditions", ())}
-    conditions = [
-        Condition(
-            type=kind,
-            status="True" if holds else "False",
-            reason=cause.reason,
-            message=cause.message if holds or kind in ("Ready", "SpecAccepted") else "",
-            last_transition_time=times.get((kind, str(holds))) or timestamp(time.time()),
-            observed_generation=generation,
-        )
-        for kind, (holds, cause) in (truths | {"SpecAccepted": (refusal is None, refusal or accepted)}).items()
-    ]
-    selector = ",".join(f"{key}={value}" for key, value in (owner.selector("task") | {JOB: "worker"}).items())
-    return status.model_copy(
-        update={"conditions": conditions, "observed_generation": generation, "selector": selector}
-    ).to_json()
-
-
-def _gist(status: Object) -> object:
-    return (
-        status.get("phase"),
-        status.get("observedGeneration"),
-        [each["status"] for each in status.get("conditions", ())],
-    )
+BLANK = {"phase": "Pending", "reason": "", "message": "", "epoch": 0, "ready": "0/0", "jobs": {}, "failures": []}
 
 
 class Publisher:
-    def __init__(self, api: Api, owner: Owner, written: Object) -> None:
-        self.latest = written
+    """Keeps the latest status and a queue of Events, and writes them as the API server allows."""
+
+    def __init__(self, api: Api, resource: Resource) -> None:
         self._api = api
-        self._owner = owner
-        self._written = written
+        self._resource = resource
+        self._latest: Object = resource.latest.get("status", {})
+        self._written = self._latest
         self._notes: deque[Note] = deque(maxlen=MAX_QUEUED_EVENTS)
         self._has_status = asyncio.Event()
         self._has_notes = asyncio.Event()
 
+    @property
+    def status(self) -> Status:
+        """The latest status, which at first is what an earlier operator wrote."""
+        return Status.model_validate(BLANK | {"name": self._resource.owner.name} | self._latest)
+
+    def completed(self, status: Status, generation: int, refusal: Cause | None) -> Object:
+        """The status as it is stored, with its conditions. `refusal` is why that generation is not in force."""
+        earlier = [Condition.model_validate(each) for each in self._latest.get("conditions", ())]
+        labels = self._resource.owner.selector("task") | {JOB: "worker"}
+        additions = {
+            "conditions": conditions_of(time.time(), status, generation, refusal, earlier),
+            "observed_generation": generation,
+            "selector": ",".join(f"{key}={value}" for key, value in labels.items()),
+        }
+        return status.model_copy(update=additions).to_json()
+
     def set_status(self, status: Object) -> None:
-        if status != self.latest:
-            self.latest = status
-            self._has_status.set()
+        """Replaces the status that is to be written. A newly refused edit also gets an Event."""
+        if status == self._latest:
+            return
+        if (refusal := _invalidity(status)) and refusal != _invalidity(self._latest) and status["epoch"]:
+            self.add_notes([Note(Reason.INVALID_SPEC, refusal, is_warning=True)])
+        self._latest = status
+        self._has_status.set()
 
     def add_notes(self, notes: Sequence[Note]) -> None:
+        """Queues Events. If too many wait, the oldest are dropped."""
         if notes:
             self._notes.extend(notes)
             self._has_notes.set()
 
-    async def run(self) -> None:
-        await race(self._write_statuses(), self._write_events())
+    async def run(self) -> NoReturn:
+        """Writes until it is cancelled."""
+        async with background() as tasks:
+            tasks.start(self._write_events())
+            await self._write_statuses()
 
-    async def _write_statuses(self) -> None:
-        path = f"{path_of(API_VERSION, PLURAL, self._owner.namespace, self._owner.name)}/status"
+    async def _write_statuses(self) -> NoReturn:
+        resource, backoff = self._resource, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
-            while self.latest == self._written:
+            while self._latest == self._written:
                 await woken(self._has_status, None)
-            due = time.monotonic() + LAZY_SECONDS.get(self.latest["phase"], 0)
-            while _gist(self.latest) == _gist(self._written) and (left := due - time.monotonic()) > 0:
-                await woken(self._has_status, left)
-            status = self.latest
+            due = Deadline(LAZY_SECONDS.get(self._latest["phase"], 0))
+            while _gist(self._latest) == _gist(self._written) and not due.has_passed:
+                await woken(self._has_status, due.left)
+            # Until the answer comes, we do not know what is stored.
+            status, self._written = self._latest, {}
             try:
-                await self._api.put_field(path, self._owner.uid, "/status", status)
+                await self._api.put_field(f"{resource.path}/status", resource.owner.uid, "/status", status)
                 self._written = status
+                backoff.reset()
             except ApiError as error:
-                log.warning("%s: cannot write status: %s", self._owner.name, error)
-                await asyncio.sleep(RETRY_SECONDS)
+                log.warning("%s: cannot write status: %s", resource, error)
+                await asyncio.sleep(backoff.next())
 
-    async def _write_events(self) -> None:
+    async def _write_events(self) -> NoReturn:
+        backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
             while not self._notes:
                 await woken(self._has_notes, None)
             note = self._notes.popleft()
             try:
-                await self._api.create(path_of("v1", "events", self._owner.namespace), self._event(note))
+                await self._api.create(path_of("v1", "events", self._resource.owner.namespace), self._event(note))
+                backoff.reset()
             except ApiError as error:
-                log.warning("%s: cannot write an Event: %s", self._owner.name, error)
-                if error.cause.reason == "ApiUnavailable":
+                log.warning("%s: cannot write an Event: %s", self._resource, error)
+                if error.cause.reason is Reason.API_UNAVAILABLE:
                     self._notes.appendleft(note)
-                await asyncio.sleep(RETRY_SECONDS)
+                await asyncio.sleep(backoff.next())
 
     def _event(self, note: Note) -> Object:
-        owner, now = self._owner, timestamp(time.time())
+        owner, now = self._resource.owner, timestamp(time.time())
         return {
             "metadata": {"generateName": f"{owner.name}."},
             "involvedObject": owner.reference | {"namespace": owner.namespace},
@@ -118,3 +122,13 @@ class Publisher:
             "lastTimestamp": now,
             "count": 1,
         }
+
+
+def _gist(status: Object) -> object:
+    truths = [each["status"] for each in status.get("conditions", ())]
+    return status.get("phase"), status.get("observedGeneration"), truths
+
+
+def _invalidity(status: Object) -> str | None:
+    conditions = (each for each in status.get("conditions", ()) if each["type"] == "SpecAccepted")
+    return next((each["message"] for each in conditions if each["reason"] == Reason.INVALID_SPEC), None)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `eagerfleet operator`."""
+
     image: str
     own_namespace: str
     # Empty for all.

@@ -1,5 +1,7 @@
 """The kopf wiring. Event handlers only: any other kind adds finalizers, which block deletion while we are down."""
 
+import asyncio
+from collections.abc import Callable
 from typing import Any, cast
 
 import kopf
@@ -8,6 +10,7 @@ from eagerfleet_operator.kube.fleet import Fleet
 from eagerfleet_operator.kube.objects.owner import UID
 from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.model import GROUP, PLURAL, VERSION
+from eagerfleet_runtime.tasks import cancel
 
 WATCH_SECONDS = 300
 # The API server sends a bookmark about once a minute.
@@ -29,8 +32,8 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-async def watch(fleet: Fleet, progress: WatchHealth, namespaces: tuple[str, ...]) -> None:
-    """Returns on SIGTERM or SIGINT, which kopf takes over while it runs."""
+async def watch(namespace: str | None, fleet: Fleet, health: WatchHealth, take_signals: Callable[[], None]) -> None:
+    """Watches the Clusters and pods of a namespace, or of all, until the watches fail."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
@@ -39,20 +42,28 @@ async def watch(fleet: Fleet, progress: WatchHealth, namespaces: tuple[str, ...]
 
     @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
     async def on_cluster(event: Any, **_: Any) -> None:
-        progress.watched()
+        health.watched(namespace)
         fleet.on_cluster(event["object"], is_gone=event["type"] == "DELETED")
 
     @kopf.on.event("", "v1", "pods", registry=registry)
     async def on_pod(event: Any, **_: Any) -> None:
-        progress.watched()
+        health.watched(namespace)
         fleet.on_pod(event["object"], is_gone=event["type"] == "DELETED")
 
-    await kopf.operator(
+    # Not `kopf.operator`, which at its end cancels every task of the process, those of other namespaces included.
+    tasks = await kopf.spawn_tasks(
         registry=registry,
         # By default kopf looks up the user's name, and the user ID of a pod need not have one.
         identity=cast(Any, "eagerfleet"),
         settings=_settings(),
         standalone=True,
-        clusterwide=not namespaces,
-        namespaces=namespaces,
+        clusterwide=not namespace,
+        namespaces=[namespace] if namespace else [],
     )
+    take_signals()
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(*tasks)
+    errors = (task.exception() for task in ended if not task.cancelled())
+    raise next(filter(None, errors), RuntimeError("kopf has stopped"))

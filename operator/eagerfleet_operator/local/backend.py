@@ -10,35 +10,44 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eagerfleet_operator.control.backend import BackendError, agent_config, encode_config, ending_of, label_of
-from eagerfleet_operator.local.process import Process
-from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Note, Stop
-from eagerfleet_operator.spec.model import Job, Spec
+from eagerfleet_operator.control.backend import BackendError
+from eagerfleet_operator.control.members import agent_config, encode_config, ending_of, label_of
+from eagerfleet_operator.local.process import Output, Process
+from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Stop
+from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_scale
+from eagerfleet_operator.state.launch import Launch
+from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.record import COORDINATOR, Member, Record
-from eagerfleet_proto.control import tokens
+from eagerfleet_operator.state.reasons import Note, Reason
+from eagerfleet_operator.state.record import Record
+from eagerfleet_operator.state.view import admitted
+from eagerfleet_proto.control import tokens, variables
 from eagerfleet_runtime.processes import Reaper
 from eagerfleet_runtime.reservation import Reservation
-from eagerfleet_runtime.tasks import cancel
+from eagerfleet_runtime.tasks import Background, cancel
 
 HOST = "127.0.0.1"
 EXIT_SECONDS = 3.0
 
 
 class LocalBackend:
+    """Runs each member as a child process. All of them share the loopback address."""
+
     is_local = True
+    image = ""
 
     def __init__(
-        self, spec: Spec, scratch: Path, write: Callable[[str], None], on_status: Callable[[Status], None]
+        self, spec: Spec, scratch: Path, output: Output, on_status: Callable[[Status], None], tasks: Background
     ) -> None:
         self.spec = spec
         self.key = tokens.new_key()
         self.changed = asyncio.Event()
         self.reaper = Reaper()
         self._scratch = scratch
-        self._write = write
+        self._output = output
+        self._tasks = tasks
         self._on_status = on_status
         self._coordinator_port = Reservation(HOST)
         self.address = f"{HOST}:{self._coordinator_port.port}"
@@ -47,25 +56,36 @@ class LocalBackend:
         self._processes: dict[str, tuple[Member, Process, asyncio.Task[None]]] = {}
 
     def pods(self) -> Mapping[str, Pod]:
+        """The members' processes."""
         return self._pods
 
     def ports(self, count: int) -> Sequence[int]:
+        """Free ports, which stay reserved until the end."""
         self._stable_ports += [Reservation(HOST) for _ in range(count - len(self._stable_ports))]
         return [reservation.port for reservation in self._stable_ports]
 
     async def commit(self, record: Record) -> None:
-        """There is no other operator to compete with, and none to come after."""
+        """Stores nothing: no other operator competes with this one, or comes after it."""
+        # A member that is fenced exits at once, so it cannot wait for a reader that pauses.
+        names = set(admitted(record))
+        for name, (member, process, _) in self._processes.items():
+            if name not in names and not member.is_coordinator:
+                process.drain()
 
     async def scale(self, job: str, replicas: int) -> None:
+        """Changes the spec in memory."""
         self.spec = check_scale(self.spec, job, replicas)
 
-    def publish(self, record: Record, status: Status, notes: Sequence[Note]) -> None:
+    def publish(self, spec: Spec, record: Record, status: Status, notes: Sequence[Note]) -> None:
+        """Hands the status to the session. The notes are in the log already."""
         self._on_status(status)
 
-    def describe(self, status: Status) -> dict[str, Any]:
+    def describe(self, record: Record, status: Status) -> dict[str, Any]:
+        """The status, which has no conditions locally."""
         return status.to_json()
 
     async def perform(self, action: Action, record: Record) -> None:
+        """Starts, relabels or kills a process."""
         match action:
             case Create(member, index):
                 await self._create(member, index, record)
@@ -81,8 +101,9 @@ class LocalBackend:
                 del self._pods[name], self._processes[name]
 
     async def close(self) -> None:
-        """Agents first get a moment to pass on the last of their engines' output."""
+        """Ends every process. Agents first get a moment to pass on the last of their engines' output."""
         for _, process, _ in self._processes.values():
+            process.drain()
             process.dismiss()
         watchers = [watcher for _, _, watcher in self._processes.values()]
         if watchers:
@@ -96,36 +117,36 @@ class LocalBackend:
         command, env = [sys.executable, "-P", "-m"], dict(os.environ)
         # Only after the user's own, so that `python` is found even where no environment is active.
         env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
-        if member.job == COORDINATOR:
+        if member.is_coordinator:
             # The last one has to let go of the port.
-            for name in [name for name, entry in self._processes.items() if entry[0].job == COORDINATOR]:
+            for name in [name for name, entry in self._processes.items() if entry[0].is_coordinator]:
                 await self._end(name)
             command += ["eagerfleet_worker.coordinator"]
-            env |= {"EAGERFLEET_KEY": self.key, "EAGERFLEET_LISTEN": self.address}
+            env |= {variables.KEY: self.key, variables.LISTEN: self.address}
         else:
-            job = record.spec.jobs[member.job]
-            command += ["eagerfleet_worker.agent", *_command_of(job)]
-            env |= self._variables(member, job)
+            launch = record.launches[member.launch]
+            command += ["eagerfleet_worker.agent", *_command_of(launch)]
+            env |= self._variables(member, launch)
         try:
-            process = Process(command, env, label_of(member.job, index), self.reaper, self._write)
+            process = Process(command, env, label_of(member.job, index), self.reaper, self._output)
         except OSError as error:
-            raise BackendError("CannotStart", f"cannot start a process: {error}") from None
+            raise BackendError(Reason.CANNOT_START, f"cannot start a process: {error}") from None
         self._pods[member.name] = Pod(address=self.address, running_since=time.time(), index=index, pid=process.pid)
-        self._processes[member.name] = (member, process, asyncio.create_task(self._watch(member, process)))
+        self._processes[member.name] = (member, process, self._tasks.start(self._watch(member, process)))
 
-    def _variables(self, member: Member, job: Job) -> dict[str, str]:
-        config = agent_config(job)
+    def _variables(self, member: Member, launch: Launch) -> dict[str, str]:
+        config = agent_config(launch)
         config.is_local = True
-        templated = {each["name"]: str(each["value"]) for each in job.container.get("env") or () if "value" in each}
+        templated = {each["name"]: str(each["value"]) for each in launch.container.get("env") or () if "value" in each}
         return {
             **templated,
-            **(job.env or {}),
-            "EAGERFLEET_AGENT": encode_config(config),
-            "EAGERFLEET_ADDRESS": self.address,
-            "EAGERFLEET_TOKEN": tokens.mint(self.key, member.name),
-            "EAGERFLEET_HOST": HOST,
-            "EAGERFLEET_SCRATCH": str(self._scratch),
-            "EAGERFLEET_LAST_WORDS": str(self._scratch / member.name),
+            **(launch.env or {}),
+            variables.AGENT_CONFIG: encode_config(config),
+            variables.ADDRESS: self.address,
+            variables.TOKEN: tokens.mint(self.key, member.name),
+            variables.HOST: HOST,
+            variables.SCRATCH: str(self._scratch),
+            variables.LAST_WORDS: str(self._scratch / member.name),
         }
 
     async def _watch(self, member: Member, process: Process) -> None:
@@ -147,5 +168,5 @@ class LocalBackend:
             await asyncio.shield(watcher)
 
 
-def _command_of(job: Job) -> list[str]:
-    return job.command or [*(job.container.get("command") or ()), *(job.container.get("args") or ())]
+def _command_of(launch: Launch) -> list[str]:
+    return launch.command or [*(launch.container.get("command") or ()), *(launch.container.get("args") or ())]

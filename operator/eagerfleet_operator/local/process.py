@@ -5,30 +5,48 @@ import contextlib
 import json
 import os
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import psutil
 
+from eagerfleet_proto.control import variables
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import Reaper
 
 MAX_LINE_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0
+RESUME_SECONDS = 0.05
+
+
+class Output(Protocol):
+    """Where the members' lines go."""
+
+    @property
+    def is_full(self) -> bool:
+        """Whether members should be kept waiting."""
+
+    def write(self, line: str) -> None:
+        """Takes a line, without blocking."""
 
 
 def format_line(label: str, line: str) -> str:
+    """A member's line, as `run` prints it."""
     return json.dumps({"task": label, "message": line}) if logs.is_json() else f"[{label}] {line}"
 
 
 class Process:
+    """An agent or a coordinator, whose output is passed on line by line."""
+
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], label: str, reaper: Reaper, write: Callable[[str], None]
+        self, command: Sequence[str], env: Mapping[str, str], label: str, reaper: Reaper, output: Output
     ) -> None:
         self.label = label
-        self._write = write
+        self._output = output
+        self._is_draining = False
         self._reaper = reaper
-        self._token = env.get("EAGERFLEET_TOKEN")
-        # Its own session keeps the terminal's Ctrl-C from it. Standard input is its lifeline.
+        self._token = env.get(variables.TOKEN)
+        # In its own session, it gets no Ctrl-C from the terminal. It exits when its standard input closes.
         self._popen = subprocess.Popen(
             command,
             env=env,
@@ -42,15 +60,21 @@ class Process:
         self._unfinished = b""
         self._drained = asyncio.Event()
         assert self._popen.stdout
-        self._output = self._popen.stdout
-        asyncio.get_running_loop().add_reader(self._output, self._read)
+        self._pipe = self._popen.stdout
+        self._resume()
+
+    def drain(self) -> None:
+        """From now on takes its output even if that has to be queued. For a member that is about to end."""
+        self._is_draining = True
 
     def dismiss(self) -> None:
+        """Tells it to exit."""
         assert self._popen.stdin
         self._popen.stdin.close()
 
     async def end(self) -> None:
         """Kills it and all that it has started."""
+        self.drain()
         await self._reaper.end(self._is_of_this_member)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._drained.wait(), DRAIN_SECONDS)
@@ -62,21 +86,31 @@ class Process:
             if (session := os.getsid(process.pid)) == self.pid or session in self._reaper.watched:
                 return session == self.pid
             # A daemon has left the session, but seldom its environment.
-            return self._token is not None and process.environ().get("EAGERFLEET_TOKEN") == self._token
+            return self._token is not None and process.environ().get(variables.TOKEN) == self._token
         return False
 
+    def _resume(self) -> None:
+        if not self._pipe.closed:
+            asyncio.get_running_loop().add_reader(self._pipe, self._read)
+
     def _read(self) -> None:
-        data = os.read(self._output.fileno(), MAX_LINE_BYTES)
+        if self._output.is_full and not self._is_draining:
+            # The member's pipe then fills, and its program waits, as it would on a terminal.
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(self._pipe)
+            loop.call_later(RESUME_SECONDS, self._resume)
+            return
+        data = os.read(self._pipe.fileno(), MAX_LINE_BYTES)
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         if self._unfinished and (not data or len(self._unfinished) > MAX_LINE_BYTES):
             lines, self._unfinished = [*lines, self._unfinished], b""
         for line in lines:
-            self._write(format_line(self.label, line.decode(errors="replace").removesuffix("\r")))
+            self._output.write(format_line(self.label, line.decode(errors="replace").removesuffix("\r")))
         if not data:
             self._close_output()
 
     def _close_output(self) -> None:
-        if not self._output.closed:
-            asyncio.get_running_loop().remove_reader(self._output)
-            self._output.close()
+        if not self._pipe.closed:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            self._pipe.close()
             self._drained.set()

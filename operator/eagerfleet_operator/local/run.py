@@ -1,7 +1,6 @@
 """`eagerfleet run`."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import signal
@@ -15,12 +14,14 @@ from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.validation import load_clusters
-from eagerfleet_runtime.tasks import race
+from eagerfleet_runtime import logs
+from eagerfleet_runtime.tasks import forever, race
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
 CLIENT_EXIT_SECONDS = 5.0
+FLUSH_POLL_SECONDS = 0.01
 # Becomes the user's command, having asked the kernel to kill it when `run` dies.
 LAUNCHER = """
 import os, signal, sys
@@ -36,6 +37,7 @@ except OSError as error:
 
 
 def load_cluster(file: Path) -> Cluster:
+    """The file's one Cluster, which must be able to run locally."""
     clusters = load_clusters(file)
     if len(clusters) != 1:
         raise BadInputError(f"{file}: `run` needs exactly one Cluster, and the file holds {len(clusters)}")
@@ -44,12 +46,22 @@ def load_cluster(file: Path) -> Cluster:
 
 
 async def run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
-    async with running(cluster, _write) as session:
+    """Runs the Cluster, and `command` as its client if there is one. Returns the exit code of `run`."""
+    return await until_signalled(_run(cluster, command, watched))
+
+
+async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
+    output = logs.standard_error()
+    async with running(cluster, output) as session:
         variables = session.scratch / "cluster.env"
         variables.write_text("".join(f"export {name}={value}\n" for name, value in session.variables.items()))
         log.info("to reach this Cluster from another shell: source %s", variables)
         work = _run_client(session, command) if command else _run_to_end(session)
-        return await until_signalled(race(work, _apply_edits(session, watched)))
+        code: int = await race(work, _apply_edits(session, watched))
+    # Like any program in a pipe, we wait for the reader to take the rest. A signal ends the wait.
+    while not output.flush(0):
+        await asyncio.sleep(FLUSH_POLL_SECONDS)
+    return code
 
 
 async def until_signalled(work: Coroutine[Any, Any, int]) -> int:
@@ -61,11 +73,6 @@ async def until_signalled(work: Coroutine[Any, Any, int]) -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             loop.add_signal_handler(number, signalled.put_nowait, 128 + number)
     return int(await race(signalled.get(), work))
-
-
-def _write(line: str) -> None:
-    with contextlib.suppress(OSError):
-        print(line, file=sys.stderr, flush=True)
 
 
 async def _run_to_end(session: Session) -> int:
@@ -87,7 +94,7 @@ async def _run_client(session: Session, command: Sequence[str]) -> int:
 
 async def _apply_edits(session: Session, file: Path | None) -> None:
     if not file:
-        return await asyncio.Future()
+        await forever()
     applied: object = session.backend.spec
     while True:
         await asyncio.sleep(WATCH_SECONDS)

@@ -1,13 +1,27 @@
 """Decides what happens to a Cluster. Pure: the same time, spec and observations give the same plan.
 
-Invariants:
+Invariants, which tests/planner/test_simulation.py checks at every step:
 - A slot has at most one holder, and a member that has lost its slot never gets one again.
 - Every member starts as a standby. A slot is filled only by promoting one that is warm.
-- A member is in the record before its pod exists, and out of it before its pod is deleted.
+- A member is in the record before its pod exists, and is `Stopping` or forgotten before its pod is deleted.
+- No command of the group starts before all of the previous attempt are dead or fenced.
 - While the coordinator is not heard, no task is judged by its silence.
 """
 
-from eagerfleet_operator.planner import budgets, ending, engines, losses, pods, restarts, seating, sizing, standbys
+from eagerfleet_operator.planner import (
+    budgets,
+    coordinator,
+    ending,
+    engines,
+    losses,
+    pods,
+    restarts,
+    retiring,
+    seating,
+    sizing,
+    standbys,
+    starting,
+)
 from eagerfleet_operator.planner.actions import Plan
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.spec.model import Spec
@@ -15,31 +29,39 @@ from eagerfleet_operator.state.observed import Observed
 
 
 def plan(now: float, spec: Spec, observed: Observed) -> Plan:
+    """The next record, and the actions that make the pods match it."""
+    if observed.record.needs_upgrade and not spec.suspend:
+        return Plan(observed.record, notes=(), actions=(), wake_at=None)
     draft = Draft(now, spec, observed)
-    if draft.record.outcome:
-        ending.wind_down(draft, draft.record.outcome)
-    elif spec.suspend:
-        ending.suspend(draft)
-    else:
+    retiring.forget_stopped(draft)
+    starting.start_or_stop(draft)
+    if draft.record.is_active:
+        _take_in_news(draft)
+    if draft.record.is_active:
         _keep_running(draft)
+    else:
+        ending.wind_down(draft)
+        # Locally, the coordinator is the only way to ask for status.
+        if observed.is_local:
+            coordinator.judge(draft)
+            standbys.keep_coordinator(draft)
     actions = tuple(pods.actions_for(draft))
     return Plan(draft.finish(), tuple(draft.notes), actions, draft.wake_at)
 
 
-def _keep_running(draft: Draft) -> None:
-    # First what has happened. A finished program is read before the end of its pod, which is then no loss.
-    losses.judge_coordinator(draft)
+def _take_in_news(draft: Draft) -> None:
+    coordinator.judge(draft)
+    # Exits come before losses: the pod of a program that has finished ends too, and that is no loss.
     engines.follow_reports(draft)
     losses.judge_members(draft)
     budgets.explain_losses(draft)
     ending.decide_outcome(draft)
-    if draft.record.outcome:
-        ending.wind_down(draft, draft.record.outcome)
-        return
-    # Then what should.
+
+
+def _keep_running(draft: Draft) -> None:
     sizing.resize(draft)
     seating.fill_vacancies(draft)
     seating.hand_over(draft)
-    restarts.release_held(draft)
+    restarts.advance(draft)
     standbys.keep_coordinator(draft)
     standbys.restock(draft)

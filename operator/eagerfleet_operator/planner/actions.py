@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass
 
-from eagerfleet_operator.state.record import Member, Record
+from eagerfleet_operator.state.members import Member
+from eagerfleet_operator.state.reasons import Note
+from eagerfleet_operator.state.record import Record
 
 
 @dataclass(frozen=True, slots=True)
 class Create:
+    """Creates a member's pod, with the labels of the slot `index`, or of a spare."""
+
     member: Member
     index: int | None
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """Gives a pod the labels of the slot `index`, or of a spare."""
+
     member: str
-    # None for a spare.
     index: int | None
 
 
@@ -27,9 +32,13 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class Delete:
+    """Deletes a pod."""
+
     member: str
-    # Its node will never confirm.
+    # Do not wait for its node to confirm, since that is lost.
     is_forced: bool
+    # When its processes must have ended. None for a pod that has no time left.
+    deadline: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +50,9 @@ Action = Create | Label | Stop | Delete | Expire
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
-    """A decision, for the log and for Events."""
-
-    reason: str
-    message: str
-    is_warning: bool = False
-    recovery_seconds: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Plan:
+    """The outcome of one pass of the planner."""
+
     # To commit first. The observed one itself, if nothing changed.
     record: Record
     notes: tuple[Note, ...]

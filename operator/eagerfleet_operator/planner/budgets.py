@@ -1,9 +1,11 @@
-"""Counts a slot's own failures, and no others."""
+"""Counts a slot's own failures against `backoffLimit`, and no others."""
 
 from dataclasses import replace
 
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.state.record import Cause, Failure, Member
+from eagerfleet_operator.state.members import Member, MemberState
+from eagerfleet_operator.state.reasons import Cause, Payer, Reason
+from eagerfleet_operator.state.record import Failure, StartFailures
 from eagerfleet_proto.control import restart_budget
 from eagerfleet_proto.control.membership import Task
 
@@ -11,45 +13,48 @@ EXPLANATION_SECONDS = 10.0
 
 
 def charge(draft: Draft, task: Task, cause: Cause, *, is_final: bool = False) -> None:
-    failed_at = restart_budget.recent((*draft.slots[task].failed_at, draft.now), draft.now)
-    verdict = None
+    """Counts one failure. It is fatal if it had a final exit code, or if it is one too many."""
+    slot = draft.slots[task]
+    failed_at = restart_budget.recent((*slot.failed_at, draft.now), draft.now)
+    fatal = None
     if is_final:
-        verdict = Cause("FinalExitCode", f"{task}: {cause.message}, which is final")
-    elif len(failed_at) > draft.spec.backoff_limit:
+        fatal = Cause(Reason.FINAL_EXIT_CODE, f"{task}: {cause.message}, which is final")
+    elif restart_budget.is_spent(failed_at, draft.spec.backoff_limit, draft.now):
         times = "once" if len(failed_at) == 1 else f"{len(failed_at)} times"
-        verdict = Cause("BackoffLimitExceeded", f"{task} failed {times} in ten minutes; last, {cause.message}")
-    draft.change(task, failed_at=failed_at, verdict=verdict)
+        fatal = Cause(Reason.BACKOFF_LIMIT_EXCEEDED, f"{task} failed {times} in ten minutes; last, {cause.message}")
+    draft.put(slot.charged(failed_at, fatal))
 
 
-def forgive(draft: Draft, task: Task, since: float) -> None:
-    """A task can die of another's loss before that loss is known."""
-    failed_at = draft.slots[task].failed_at
-    if failed_at and failed_at[-1] >= since:
-        draft.change(task, failed_at=failed_at[:-1], verdict=None)
+def refund(draft: Draft, task: Task, since: float) -> None:
+    """Takes back the slot's latest failure if it is that recent: a task can die of a loss before we know of it."""
+    slot = draft.slots[task]
+    if slot.failed_at and slot.failed_at[-1] >= since:
+        draft.put(slot.charged(slot.failed_at[:-1], None))
 
 
-def count_setback(draft: Draft, member: Member, cause: Cause) -> None:
-    """For a member that died without a slot. Pods that cannot start must not be created without pause."""
-    if not cause.is_own and (member.agent_address or cause.reason in ("NodeLost", "Deleted", "Evicted")):
+def count_start_failure(draft: Draft, member: Member, cause: Cause) -> None:
+    """Counts the death of a member without a slot, so that pods which cannot start are not created without pause."""
+    payer = cause.reason.payer
+    if payer is Payer.NOBODY or (payer is Payer.JOB and member.state is not MemberState.STARTING):
         return
-    times, _ = draft.record.setbacks.get(member.job, ((), cause))
-    draft.amend(
-        setbacks=draft.record.setbacks | {member.job: (restart_budget.recent((*times, draft.now), draft.now), cause)}
-    )
-    slot = draft.slots.get(Task(member.job, member.aim)) if member.aim is not None else None
+    known = draft.record.start_failures
+    earlier = known[member.job].times if member.job in known else ()
+    counted = StartFailures(restart_budget.recent((*earlier, draft.now), draft.now), cause)
+    draft.record = replace(draft.record, start_failures=known | {member.job: counted})
+    slot = None if member.target_index is None else draft.slots.get(Task(member.job, member.target_index))
     if cause.is_own and slot and not slot.member:
         draft.failures.append(Failure(draft.now, str(slot.task), member.name, cause))
         charge(draft, slot.task, cause)
 
 
 def explain_losses(draft: Draft) -> None:
-    """A dead member is replaced at once. Why it died is often known only a second later."""
+    """Fills in why members died. A dead one is replaced at once, and Kubernetes often says why a second later."""
     for number, failure in enumerate(draft.failures):
         if not failure.is_unexplained:
             continue
         pod = draft.observed.pods.get(failure.member)
         cause = pod and (pod.eviction or pod.ending)
-        if not cause and pod and not draft.has_come(failure.time + EXPLANATION_SECONDS):
+        if not cause and pod and not draft.is_due_else_wake(failure.time + EXPLANATION_SECONDS):
             continue
         cause = cause or failure.cause
         draft.failures[number] = replace(failure, cause=cause, is_unexplained=False)

@@ -1,105 +1,156 @@
 """The next record, while one pass of the planner writes it."""
 
 from dataclasses import replace
-from typing import Any
 
-from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.spec.model import Spec, seconds
+from eagerfleet_operator.state import lifecycle, roles
+from eagerfleet_operator.state.launch import COORDINATOR, Launch, launch_of
+from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed
-from eagerfleet_operator.state.record import COORDINATOR, Cause, Failure, Member, Record, Slot
-from eagerfleet_operator.state.view import membership_of, template_of
+from eagerfleet_operator.state.reasons import Cause, Note, Reason
+from eagerfleet_operator.state.record import Failure, Record
+from eagerfleet_operator.state.view import membership_of
 from eagerfleet_proto.control.membership import Task
 
 MAX_FAILURES_KEPT = 20
 
 
 class Draft:
+    """The observed record, with the changes of this pass so far. Each step of the planner reads and changes it."""
+
     def __init__(self, now: float, spec: Spec, observed: Observed) -> None:
         self.now = now
         self.spec = spec
         self.observed = observed
         self.timeout = seconds(spec.failure_timeout)
-        self.templates = {job: template_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
-        # Members, slots and failures are kept apart from it until `finish`.
+        # What a new member of each job is started with.
+        self.wanted = {job: launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
+        # Its launches, members, slots and failures are out of date until `finish`. Use the attributes below.
         self.record = replace(observed.record, spec=spec)
-        self.members = {member.name: member for member in self.record.members}
+        self.members = {member.name: member for member in self.record.members if not member.is_stopping}
+        self.stopping = {member.name: member for member in self.record.members if member.is_stopping}
+        # Change it only through `put` and `remove`.
         self.slots = {slot.task: slot for slot in self.record.slots}
         self.failures = list(self.record.failures)
         self.notes: list[Note] = []
         self.wake_at: float | None = None
+        self._launches = self.record.launches | {launch.digest: launch for launch in self.wanted.values()}
+        self._holdings = {slot.member: task for task, slot in self.slots.items() if slot.member}
 
-    def has_come(self, time: float) -> bool:
-        """If it has not, the planner asks to be run again then."""
+    def is_due_else_wake(self, time: float) -> bool:
+        """Whether that time has come. If it has not, the planner asks to be run again then."""
         if time > self.now:
             self.wake_at = min(time, self.wake_at or time)
         return time <= self.now
 
-    def amend(self, **changes: Any) -> None:
-        self.record = replace(self.record, **changes)
+    def enter(self, state: lifecycle.State) -> None:
+        """Moves the Cluster to another state."""
+        self.record = replace(self.record, state=state)
 
-    def change(self, task: Task, **changes: Any) -> None:
-        self.slots[task] = replace(self.slots[task], **changes)
+    def put(self, slot: Slot) -> None:
+        """Adds a slot, or replaces the one of the same task."""
+        if old := self.slots.get(slot.task):
+            self._holdings.pop(old.member, None)
+        if slot.member:
+            self._holdings[slot.member] = slot.task
+        self.slots[slot.task] = slot
 
-    def note(self, reason: str, message: str) -> None:
+    def remove(self, task: Task) -> None:
+        """Removes a slot that has no holder."""
+        assert not self.slots[task].member
+        del self.slots[task]
+
+    def note(self, reason: Reason, message: str) -> None:
+        """Adds an Event."""
         self.notes.append(Note(reason, message))
 
-    def warn(self, reason: str, message: str) -> None:
+    def warn(self, reason: Reason, message: str) -> None:
+        """Adds an Event of the type Warning."""
         self.notes.append(Note(reason, message, is_warning=True))
 
     def log_failure(self, slot: Slot, cause: Cause, *, is_unexplained: bool = False) -> None:
+        """Adds to `status.failures`. The Event for an unexplained failure waits until its cause is known."""
         self.failures.append(Failure(self.now, str(slot.task), slot.member, cause, is_unexplained))
         if not is_unexplained:
             self.warn(cause.reason, f"{slot.task} ({slot.member}): {cause.message}")
 
-    def enlist(self, job: str, aim: Slot | None = None) -> None:
-        record, is_coordinator = self.record, job == COORDINATOR
-        role = "coordinator" if is_coordinator else job.lower().replace("_", "-")[:16]
+    def enlist(self, job: str, target: Slot | None = None) -> None:
+        """Adds a member to the job, as a spare or for the vacant slot `target`."""
+        record = self.record
+        role = "coordinator" if job == COORDINATOR else job.lower().replace("_", "-")[:16]
         name = f"{record.name[:28]}-{role}-{record.salt}-{record.next_serial}"
-        self.amend(next_serial=record.next_serial + 1)
+        self.record = replace(record, next_serial=record.next_serial + 1)
         self.members[name] = Member(
             name,
             job,
-            template=self.templates[job],
+            launch=self.wanted[job].digest,
             created_at=self.now,
-            aim=aim.index if aim else None,
-            attempt=aim.attempt if aim else 0,
-            is_pinned=not is_coordinator and self.spec.jobs[job].runs_entrypoint,
+            target_index=target.index if target else None,
+            attempt=self.attempt_of(target) if target else 0,
             avoids=tuple(sorted(record.lost_nodes)),
         )
 
-    def engine(self, job: str) -> str:
-        return self.spec.jobs[job].engine if job in self.spec.jobs else "numpy"
+    def launch(self, member: Member) -> Launch:
+        """What the member was started with."""
+        return self._launches[member.launch]
+
+    def launch_in(self, slot: Slot) -> Launch:
+        """What the slot's holder was started with or, if it is vacant, what its next holder will be."""
+        if holder := self.members.get(slot.member):
+            return self._launches[holder.launch]
+        return self.wanted.get(slot.job) or Launch()
+
+    def is_outdated(self, member: Member) -> bool:
+        """Whether the member's job has been edited since the member was created."""
+        return member.launch != self.wanted[member.job].digest
+
+    def is_in_group(self, slot: Slot) -> bool:
+        """Whether the slot's task starts and stops with the group."""
+        return self.launch_in(slot).is_command and roles.is_in_group(self.spec, slot.job)
+
+    def attempt_of(self, slot: Slot) -> int:
+        """The attempt that the slot's task should run in, or zero outside the group."""
+        return self.record.restart.attempt if self.is_in_group(slot) else 0
+
+    def slot_of(self, member: str) -> Slot | None:
+        """The slot that the member holds."""
+        task = self._holdings.get(member)
+        return self.slots[task] if task else None
+
+    def node_of(self, member: Member) -> str:
+        """The member's node. Empty locally, and until its pod is scheduled."""
+        pod = self.observed.pods.get(member.name)
+        return pod.node if pod else ""
 
     def active_slots(self, job: str | None = None) -> list[Slot]:
-        """Those that should have a running task."""
-        slots = self.slots.values()
-        return [slot for slot in slots if not slot.is_finished and not slot.is_leaving and job in (None, slot.job)]
-
-    def holdings(self) -> dict[str, Slot]:
-        return {slot.member: slot for slot in self.slots.values() if slot.member}
+        """The slots that should have a running task, of one job or of all."""
+        return [slot for slot in self.slots.values() if slot.is_active and job in (None, slot.job)]
 
     def standbys(self) -> list[Member]:
-        """Members that hold no slot: spares, and those on their way to one."""
-        holdings = self.holdings()
-        return [member for member in self.members.values() if member.job != COORDINATOR and member.name not in holdings]
+        """Spares, and members on their way to a slot."""
+        return [member for member in self.members.values() if member.is_standby]
 
     def has_changed_membership(self) -> bool:
+        """Whether this pass needs a new epoch so far."""
         old = self.observed.record
-        if old.spec == self.spec and old.slots == tuple(self.slots.values()):
+        if old.spec == self.spec and old.restart == self.record.restart and old.slots == tuple(self.slots.values()):
             return False
         return membership_of(old) != membership_of(self._assembled())
 
     def finish(self) -> Record:
+        """The record to commit, or the observed one itself if nothing has changed."""
         old, new = self.observed.record, self._assembled()
         if new == old and old.revision:
             return old
-        is_new_epoch = not old.revision or self.has_changed_membership()
-        return replace(new, revision=old.revision + 1, epoch=old.epoch + is_new_epoch)
+        epoch = old.epoch + 1 if not old.revision or self.has_changed_membership() else old.epoch
+        return replace(new, revision=old.revision + 1, epoch=epoch)
 
     def _assembled(self) -> Record:
+        members = (*self.members.values(), *self.stopping.values())
         return replace(
             self.record,
-            members=tuple(self.members.values()),
+            launches={member.launch: self._launches[member.launch] for member in members},
+            members=members,
             slots=tuple(self.slots[task] for task in sorted(self.slots)),
             failures=tuple(self.failures[-MAX_FAILURES_KEPT:]),
         )

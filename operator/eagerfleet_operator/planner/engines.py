@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 from eagerfleet_operator.planner import budgets, restarts
-from eagerfleet_operator.planner.actions import Note
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.state.record import Cause, Slot
+from eagerfleet_operator.planner.retiring import retire
+from eagerfleet_operator.state.members import MemberState, Slot
+from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, AgentReport, Exit
 
+REASONS = {Exit.SIGNALLED: Reason.SIGNALLED, Exit.HUNG: Reason.HUNG, Exit.OUT_OF_MEMORY: Reason.OOM_KILLED}
+
 
 def follow_reports(draft: Draft) -> None:
+    """Registers new members, counts new exits, and takes note of new starts."""
     _register(draft)
     # In order of time: the first to fail is the cause, and the others merely follow it.
     for end, task, member in sorted(_new_exits(draft), key=lambda entry: entry[0].time):
@@ -21,16 +25,29 @@ def follow_reports(draft: Draft) -> None:
             adopt(draft, slot, report)
 
 
+def adopt(draft: Draft, slot: Slot, report: AgentReport) -> None:
+    """Takes the holder's address and incarnation into its slot, unless they are those of an earlier attempt."""
+    launch = draft.launch_in(slot)
+    if restarts.is_superseded(draft, slot, report.attempt) or (launch.runs_entrypoint and slot.exits_counted):
+        return
+    address = report.address
+    if launch.is_stable:
+        address = f"{report.agent_address.rpartition(':')[0]}:{slot.stable_port}"
+    if (address, report.incarnation) == (slot.address, slot.incarnation):
+        return
+    if report.incarnation not in (0, slot.incarnation):
+        slot = slot.started(report.incarnation, draft.record.epoch + 1)
+        _note_recovery(draft, slot)
+    draft.put(replace(slot, address=address, incarnation=report.incarnation))
+
+
 def _register(draft: Draft) -> None:
-    for member in list(draft.members.values()):
-        if not member.agent_address and (report := draft.observed.report(member.name)):
-            draft.members[member.name] = replace(member, agent_address=report.agent_address)
-    # From then on, a coordinator's death is no failure to start.
-    coordinator = draft.record.coordinator
-    if coordinator and not coordinator.agent_address and draft.observed.coordinator == CONTACT_HEARD:
-        pod = draft.observed.pods.get(coordinator.name)
-        if pod and coordinator.name in draft.members:
-            draft.members[coordinator.name] = replace(coordinator, agent_address=pod.address)
+    observed = draft.observed
+    for member in [each for each in draft.members.values() if each.state is MemberState.STARTING]:
+        if report := observed.report(member.name):
+            draft.members[member.name] = member.registered(report.agent_address)
+        elif member.is_coordinator and observed.coordinator == CONTACT_HEARD and member.name in observed.pods:
+            draft.members[member.name] = member.registered(observed.pods[member.name].address)
 
 
 def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
@@ -47,50 +64,25 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
 
 
 def _count_exit(draft: Draft, slot: Slot, end: Exit) -> None:
-    task, is_pinned = slot.task, draft.members[slot.member].is_pinned
-    draft.change(task, exits_counted=end.number)
-    is_command = draft.engine(slot.job) == "command"
-    is_current = not is_command or is_pinned or end.attempt == slot.attempt
-    if is_current and not slot.incarnation:
-        # It ended before its start was even heard of.
-        draft.change(task, has_run=True, restarts=slot.restarts + slot.has_run)
-    if is_command and end.code == 0:
-        draft.change(task, is_finished=True, is_held=False, incarnation=0, loss="its command finished")
-        draft.note("Finished", f"{task} finished")
-        return
-    # It belongs to an attempt that had been given up already.
-    if not is_current:
-        return
-    cause = Cause(end.reason, end.message, is_own=True, last_lines=end.last_lines)
-    job = draft.spec.jobs.get(slot.job)
-    is_final = bool(job and end.code in (job.final_exit_codes or ()))
-    draft.log_failure(slot, cause)
-    draft.change(task, incarnation=0, loss=cause.message)
-    budgets.charge(draft, task, cause, is_final=is_final)
-    # A pod that ends the Cluster stays, for its log.
-    if is_pinned and not draft.slots[task].verdict:
-        restarts.unseat(draft, draft.slots[task], cause.message)
-    restarts.restart_dependents(draft, slot, is_innocent=False)
-
-
-def adopt(draft: Draft, slot: Slot, report: AgentReport) -> None:
-    """Takes the holder's address and incarnation, unless they are those of an earlier attempt."""
-    is_command = draft.engine(slot.job) == "command"
-    if is_command and (report.attempt != slot.attempt or (draft.members[slot.member].is_pinned and slot.exits_counted)):
-        return
-    address = report.address
-    if is_command and slot.stable_port:
-        address = f"{report.agent_address.rpartition(':')[0]}:{slot.stable_port}"
-    if address != slot.address:
-        draft.change(slot.task, address=address)
-    if report.incarnation == slot.incarnation:
-        return
-    draft.change(slot.task, incarnation=report.incarnation)
-    if report.incarnation:
-        draft.change(
-            slot.task, has_run=True, restarts=slot.restarts + slot.has_run, started_epoch=draft.record.epoch + 1
-        )
-        _note_recovery(draft, slot)
+    launch = draft.launch_in(slot)
+    is_current = launch.runs_entrypoint or not restarts.is_superseded(draft, slot, end.attempt)
+    # It can end before we hear of its start.
+    starts = slot.starts + 1 if is_current and not slot.incarnation else slot.starts
+    slot = replace(slot, exits_counted=end.number, starts=starts)
+    if launch.is_command and end.code == 0:
+        draft.put(slot.finished())
+        draft.note(Reason.FINISHED, f"{slot.task} finished")
+    elif is_current:
+        cause = Cause(REASONS.get(end.kind, Reason.EXITED), end.message, end.last_lines)
+        draft.log_failure(slot, cause)
+        draft.put(slot.stopped(cause.message))
+        budgets.charge(draft, slot.task, cause, is_final=end.code in (launch.final_exit_codes or ()))
+        # An entrypoint cannot run again in the same pod. But a pod that ends the Cluster stays, for its log.
+        if launch.runs_entrypoint and not draft.slots[slot.task].fatal_failure:
+            retire(draft, slot.member, cause)
+        restarts.after_loss(draft, slot, cause)
+    else:
+        draft.put(slot)
 
 
 def _note_recovery(draft: Draft, slot: Slot) -> None:
@@ -99,4 +91,4 @@ def _note_recovery(draft: Draft, slot: Slot) -> None:
             seconds = round(draft.now - failure.time, 3)
             draft.failures[number] = replace(failure, recovery_seconds=seconds)
             message = f"{slot.task} runs again on {slot.member}, {seconds:.2f} s after its loss was known"
-            draft.notes.append(Note("Recovered", message, recovery_seconds=seconds))
+            draft.notes.append(Note(Reason.RECOVERED, message, recovery_seconds=seconds))

@@ -24,6 +24,7 @@ SCALE = {
 
 
 def definition() -> Schema:
+    """The whole CustomResourceDefinition."""
     version = {
         "name": VERSION,
         "served": True,
@@ -48,6 +49,7 @@ def definition() -> Schema:
 
 
 def cluster_schema() -> Schema:
+    """The OpenAPI schema of a Cluster, with its CEL rules."""
     root = _structural(Cluster.model_json_schema())
     spec = root["properties"]["spec"]
     jobs = spec["properties"]["jobs"]

@@ -38,7 +38,14 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def seconds(duration: str) -> float:
+    """A duration such as `1m30s`, as a number."""
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)(ms|s|m|h)", duration))
+
+
+def task_container(template: Foreign | None) -> Foreign:
+    """The container of a pod template in which the task runs."""
+    containers: list[Foreign] = ((template or {}).get("spec") or {}).get("containers") or [{}]
+    return next((each for each in containers if each.get("name") == "tensorflow"), containers[0])
 
 
 def _numpy() -> Engine:
@@ -47,6 +54,8 @@ def _numpy() -> Engine:
 
 
 class Model(BaseModel):
+    """A part of the spec. Like the API server, it refuses unknown fields and converts no types."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True)
 
     @model_validator(mode="before")
@@ -59,15 +68,20 @@ class Model(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in known}
 
     def to_json(self) -> dict[str, Any]:
+        """As it is written in a manifest."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 class Resources(Model):
+    """A container's requests and limits."""
+
     requests: Foreign | None = Field(default=None, description="What the scheduler sets aside.")
     limits: Foreign | None = Field(default=None, description="What the task may use at most.")
 
 
 class Job(Model):
+    """Tasks that all run the same thing."""
+
     replicas: int = Field(default=1, ge=0, le=MAX_TASKS, description="The number of tasks.")
     spares: int = Field(default=0, ge=0, le=MAX_SPARES, description="Warm pods that wait to take a lost task's slot.")
     engine: Engine = Field(
@@ -105,7 +119,7 @@ class Job(Model):
         default=None,
         min_length=1,
         max_length=512,
-        description="Kubernetes only. By default the template's, or else the operator's own at the Cluster's creation.",
+        description="Kubernetes only. By default the template's, or else the operator's own when the Cluster started.",
     )
     resources: Resources | None = Field(default=None, description="Kubernetes only. Those of the task's container.")
     template: Foreign | None = Field(
@@ -124,16 +138,17 @@ class Job(Model):
     @property
     def container(self) -> Foreign:
         """The template's container in which the task runs."""
-        containers: list[Foreign] = ((self.template or {}).get("spec") or {}).get("containers") or [{}]
-        return next((each for each in containers if each.get("name") == "tensorflow"), containers[0])
+        return task_container(self.template)
 
     @property
     def runs_entrypoint(self) -> bool:
-        """The program is the image's own, so the agent can only stand beside it."""
+        """Whether the program is the image's entrypoint. The kubelet starts that, and the agent is a sidecar."""
         return self.engine == "command" and not self.command and not self.container.get("command")
 
 
 class NetworkPolicy(Model):
+    """Who may reach a Cluster's pods."""
+
     enabled: bool = Field(default=True, description="Whether the Cluster gets a NetworkPolicy.")
     clients: list[Foreign] | None = Field(
         default=None,
@@ -144,12 +159,16 @@ class NetworkPolicy(Model):
 
 
 class Coordinator(Model):
+    """The coordinator's pod."""
+
     template: Foreign | None = Field(
         default=None, description="A pod template, for its placement, pull secrets or the first container's resources."
     )
 
 
 class Gang(Model):
+    """Settings for a gang scheduler."""
+
     scheduler: Literal["volcano", "scheduler-plugins"] = Field(description="Whose PodGroup to create.")
     scheduler_name: str | None = Field(
         default=None, max_length=253, description="By default `volcano`, or `scheduler-plugins-scheduler`."
@@ -158,6 +177,8 @@ class Gang(Model):
 
 
 class Spec(Model):
+    """What a user asks for."""
+
     jobs: dict[str, Job] = Field(
         min_length=1, max_length=MAX_JOBS, description="By TensorFlow job name. `kubectl scale` acts on `worker`."
     )
@@ -201,16 +222,19 @@ class Spec(Model):
 
     @property
     def task_count(self) -> int:
+        """The tasks of all jobs, without spares."""
         return sum(job.replicas for job in self.jobs.values())
 
     @property
     def is_stable(self) -> bool:
+        """Whether TF_CONFIG names loopback ports that follow each slot, and not the holders' own addresses."""
         if self.addressing:
             return self.addressing == "Stable"
         commands = [job for job in self.jobs.values() if job.engine == "command"]
         return any(self.restart_scope == "Task" or job.runs_entrypoint for job in commands)
 
     def is_listed(self, job: str) -> bool:
+        """Whether other jobs' TF_CONFIG lists this one."""
         wish = self.jobs[job].in_tf_config
         return job != "evaluator" if wish is None else wish
 
@@ -225,4 +249,5 @@ class Cluster(Model):
 
     @property
     def name(self) -> str:
+        """Its name, or what its generated name starts with."""
         return str(self.metadata.get("name") or self.metadata["generateName"].rstrip("-"))

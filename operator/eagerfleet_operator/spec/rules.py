@@ -22,6 +22,8 @@ ENV_NAME = "^[-._A-Za-z][-._A-Za-z0-9]{0,252}$"
 
 @dataclass(frozen=True)
 class Rule(Generic[T]):
+    """One rule, and the message that is shown at `field` when it does not hold."""
+
     field: str
     message: str
     holds: Callable[[T], object]

@@ -6,23 +6,29 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-Phase = Literal["Pending", "Ready", "Degraded", "Suspended", "Succeeded", "Failed"]
+Phase = Literal["Pending", "Ready", "Degraded", "Suspended", "Succeeded", "Failed", "Unknown"]
 
 
 def timestamp(time: float) -> str:
+    """Unix seconds, as Kubernetes writes a time."""
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Report(BaseModel):
+    """A part of the status."""
+
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
     def to_json(self) -> dict[str, Any]:
+        """As it is stored in the resource."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 class JobStatus(Report):
+    """How one job is doing."""
+
     replicas: int = Field(description="The number of slots.")
-    ready: int = Field(description="Tasks that serve, or whose command runs.")
+    ready: int = Field(description="Tasks that are known to serve, or to run their command.")
     succeeded: int = Field(description="Tasks whose command has exited 0.")
     updated: int = Field(description="Tasks that run the job's present template.")
     spares: int = Field(description="Spares asked for.")
@@ -31,6 +37,8 @@ class JobStatus(Report):
 
 
 class FailureStatus(Report):
+    """One loss of a task, and its repair."""
+
     time: str = Field(description="When the loss was known.")
     task: str = Field(description="As JOB/INDEX.")
     reason: str = Field(description="The cause, as one word.")
@@ -40,7 +48,9 @@ class FailureStatus(Report):
 
 
 class Condition(Report):
-    type: str = Field(description="Ready, Succeeded, Failed or SpecAccepted.")
+    """A condition, as all Kubernetes resources have them."""
+
+    type: str = Field(description="Ready, Succeeded, Failed, SpecAccepted or UpgradeNeeded.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="Why, as one word.")
     message: str = Field(description="Why, as a sentence.")

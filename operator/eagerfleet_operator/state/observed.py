@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from eagerfleet_operator.state.record import Cause, Record
+from eagerfleet_operator.state.members import MemberState
+from eagerfleet_operator.state.reasons import Cause
+from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, AgentReport, Contact, Exit, Sighting
 
 NO_SIGHTING = Sighting(contact=CONTACT_AWAITED)
@@ -17,7 +19,7 @@ class Pod:
     # Where a coordinator listens, once it runs.
     address: str = ""
     running_since: float | None = None
-    # Its node was told then to run it, and has not answered.
+    # When it was given to a node whose kubelet has not reported on it since.
     unclaimed_since: float | None = None
     # Why it does not start.
     obstacle: Cause | None = None
@@ -25,16 +27,20 @@ class Pod:
     eviction: Cause | None = None
     # Why it is dead, or gone altogether.
     ending: Cause | None = None
-    # How the entrypoint ended, where the agent only stands beside it.
+    # How the image's entrypoint ended, in a pod whose agent is a sidecar.
     program_exit: Exit | None = None
     # The slot that its labels name.
     index: int | None = None
     is_stopped: bool = False
+    # Kubernetes has lost touch with its node.
+    is_node_unready: bool = False
     pid: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Observed:
+    """The record, and all that the backend, the coordinator and the operator's probes say at one moment."""
+
     record: Record
     # A recorded member that is missing here has yet to be created. One that has vanished stays, with an ending.
     pods: Mapping[str, Pod] = field(default_factory=dict)
@@ -44,15 +50,21 @@ class Observed:
     coordinator: Contact = CONTACT_AWAITED
     sightings: Mapping[str, Sighting] = field(default_factory=dict)
     # What the operator's own probes found, for members that are out of touch.
+    answering: frozenset[str] = frozenset()
     unanswering: frozenset[str] = frozenset()
     refusing: frozenset[str] = frozenset()
     # Members that a user wants replaced.
     unwanted: frozenset[str] = frozenset()
     # For stable addresses; at least one for each slot.
     ports: Sequence[int] = ()
+    # Whether the Cluster may have pods. It waits in the state `Queued` until it may.
+    is_admitted: bool = True
+    # The operator's own image, which a Cluster takes whenever it starts. Empty locally.
+    image: str = ""
     is_local: bool = False
 
     def contact(self, member: str) -> Contact:
+        """How well the coordinator hears the member."""
         return self.sightings.get(member, NO_SIGHTING).contact
 
     def report(self, member: str) -> AgentReport | None:
@@ -61,12 +73,13 @@ class Observed:
         return sighting.report if sighting.contact == CONTACT_HEARD else None
 
     def is_warm(self, member: str) -> bool:
+        """Whether the member could take a slot now."""
         report, pod = self.report(member), self.pods.get(member)
         return bool(report and pod and report.is_warm and not report.is_leaving and not pod.eviction and not pod.ending)
 
     def obstacle(self, job: str) -> Cause | None:
-        """Why the job's newest members do not get going."""
-        waiting = [member for member in self.record.members if member.job == job and not member.agent_address]
+        """Why the job's newest members do not start."""
+        waiting = [each for each in self.record.members if each.job == job and each.state is MemberState.STARTING]
         for member in waiting:
             pod = self.pods.get(member.name)
             if cause := (pod.obstacle if pod else self.refusals.get(member.name)):

@@ -1,84 +1,51 @@
 """The record: all that the operator has decided about one Cluster. It is committed before anything acts on it."""
 
-import gzip
-import json
-import zlib
+import enum
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field
 
 from eagerfleet_operator.spec.model import Spec
-from eagerfleet_proto.control.membership import Task
-
-FORMAT = 1
-RECORD_KEY = "record.json.gz"
-# The job of the coordinator's member. No job of a user's can have this name.
-COORDINATOR = "-"
-
-
-@dataclass(frozen=True, slots=True)
-class Cause:
-    reason: str
-    message: str
-    # The task's own doing, which its budget pays for, as opposed to preemption and the like.
-    is_own: bool = False
-    last_lines: str = ""
+from eagerfleet_operator.state import lifecycle
+from eagerfleet_operator.state.launch import Launch
+from eagerfleet_operator.state.members import Member, Slot
+from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_proto.control.version import PROTOCOL
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
-    """One pod or process. Its name is never used twice."""
+class RestartPhase(enum.StrEnum):
+    """How far the group's latest restart has come. docs/architecture.md describes the protocol."""
 
-    name: str
-    job: str
-    template: str
-    created_at: float
-    # The slot that it was created for, if any, and that slot's attempt at the time.
-    aim: int | None = None
-    attempt: int = 0
-    # It runs the image's entrypoint, so it serves that slot and attempt or none.
-    is_pinned: bool = False
-    avoids: tuple[str, ...] = ()
-    # Empty until it has registered.
-    agent_address: str = ""
+    # The old attempt runs on, while tasks that are being scaled away hand their variables over.
+    SAVING = "Saving"
+    # The attempt has a new number, and agents are killing the commands of the old one.
+    STOPPING = "Stopping"
+    # All of the old attempt are dead or fenced. The new one waits until every task is there, and for any back-off.
+    WAITING = "Waiting"
+    RUNNING = "Running"
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
-    """Most fields are those of `Slot` in control.proto, and explained there."""
+class Restart:
+    """The latest start of the group, which is the commands that have to start together."""
 
-    job: str
-    index: int
-    member: str = ""
-    address: str = ""
-    agent_address: str = ""
-    node: str = ""
-    incarnation: int = 0
-    loss: str = ""
-    stable_port: int = 0
-    is_leaving: bool = False
-    is_finished: bool = False
-    attempt: int = 0
-    is_held: bool = False
-    failed_at: tuple[float, ...] = ()
-    exits_counted: int = 0
-    restarts: int = 0
-    has_run: bool = False
-    # The first epoch that named this incarnation.
-    started_epoch: int = 0
-    vacant_since: float | None = None
-    is_replacement_asked: bool = False
-    # Its latest failure ends the Cluster, unless it turns out to be another task's doing.
-    verdict: Cause | None = None
+    attempt: int = 1
+    cause: Cause = field(default=Cause(Reason.STARTING, "the Cluster started"))
+    phase: RestartPhase = RestartPhase.RUNNING
+    # When `SAVING` ends at the latest.
+    deadline: float | None = None
 
     @property
-    def task(self) -> Task:
-        return Task(self.job, self.index)
+    def is_between_attempts(self) -> bool:
+        """Whether no command of the group may run."""
+        return self.phase in (RestartPhase.STOPPING, RestartPhase.WAITING)
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """One entry of `status.failures`."""
+
     time: float
     task: str
     member: str
@@ -89,66 +56,59 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    phase: Literal["Succeeded", "Failed"]
+class StartFailures:
+    """When a job's members died before they held a slot, and why the last one did."""
+
+    times: tuple[float, ...]
     cause: Cause
-    time: float
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One Cluster's stored state. With it and what it observes, any operator can carry on."""
+
     uid: str
     name: str
     # Part of each member's name, so that an earlier Cluster of the same name is never in the way.
     salt: str
+    # The operator's image when the Cluster last started. Coordinators and agents come from it, and speak `protocol`.
     default_image: str
     # The last one that was accepted.
     spec: Spec
+    protocol: int = PROTOCOL
     revision: int = 0
     epoch: int = 0
     next_serial: int = 1
+    state: Annotated[lifecycle.State, Field(discriminator="name")] = field(default=lifecycle.Queued())
+    restart: Restart = field(default=Restart())
+    # Those of all members, by digest.
+    launches: dict[str, Launch] = field(default_factory=dict)
     members: tuple[Member, ...] = ()
     slots: tuple[Slot, ...] = ()
     failures: tuple[Failure, ...] = ()
     # When each was given up.
     lost_nodes: dict[str, float] = field(default_factory=dict)
-    # For each job, when its members died before they held a slot, and why the last one did.
-    setbacks: dict[str, tuple[tuple[float, ...], Cause]] = field(default_factory=dict)
+    # By job.
+    start_failures: dict[str, StartFailures] = field(default_factory=dict)
     # No task is judged by its silence until then.
     brake_until: float | None = None
-    started_at: float | None = None
-    has_been_whole: bool = False
-    # When the leader finished, while success waits for others.
-    led_at: float | None = None
-    outcome: Outcome | None = None
 
     @property
     def coordinator(self) -> Member | None:
-        return next((member for member in self.members if member.job == COORDINATOR), None)
+        """The member that serves as the coordinator, or will."""
+        return next((member for member in self.members if member.is_coordinator and not member.is_stopping), None)
 
+    @property
+    def is_active(self) -> bool:
+        """Whether the Cluster has tasks to keep running."""
+        return isinstance(self.state, lifecycle.Active)
 
-class UnreadableRecordError(Exception):
-    pass
+    @property
+    def outcome(self) -> lifecycle.Ended | None:
+        """How the Cluster ended, if it has."""
+        return self.state if isinstance(self.state, lifecycle.Ended) else None
 
-
-_ADAPTER = TypeAdapter(Record)
-
-
-def record_name(cluster: str) -> str:
-    return f"{cluster}-membership"
-
-
-def pack(record: Record) -> bytes:
-    """Compressed, since 4,096 slots must fit into a ConfigMap."""
-    body = _ADAPTER.dump_json(record, by_alias=True, exclude_none=True)
-    return gzip.compress(b'{"format":%d,"record":%s}' % (FORMAT, body), compresslevel=1, mtime=0)
-
-
-def unpack(data: bytes) -> Record:
-    try:
-        stored = json.loads(gzip.decompress(data))
-        if stored["format"] != FORMAT:
-            raise UnreadableRecordError(f"the record has format {stored['format']}; this operator reads {FORMAT}")
-        return _ADAPTER.validate_python(stored["record"])
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error) as error:
-        raise UnreadableRecordError(f"the record is damaged: {' '.join(str(error).split())[:200]}") from None
+    @property
+    def needs_upgrade(self) -> bool:
+        """Whether its tasks speak another protocol than this operator, which can then neither see nor repair them."""
+        return self.is_active and self.protocol != PROTOCOL

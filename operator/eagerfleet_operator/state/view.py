@@ -1,55 +1,65 @@
-"""What the rest of the Cluster is shown of the record."""
+"""What the coordinator, the agents and the clients are shown of the record."""
 
-import hashlib
-import json
 from dataclasses import fields
 from functools import lru_cache
 
-from eagerfleet_operator.spec.model import MAX_TASKS, Coordinator, Spec, seconds
-from eagerfleet_operator.state.record import COORDINATOR, Record, Slot
+from eagerfleet_operator.spec.model import MAX_TASKS, seconds
+from eagerfleet_operator.state import roles
+from eagerfleet_operator.state.launch import Launch, launch_of
+from eagerfleet_operator.state.members import Slot
+from eagerfleet_operator.state.record import Record, RestartPhase
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 
 _SHOWN = [field.name for field in fields(Slot) if field.name in pb.Slot.DESCRIPTOR.fields_by_name]
 
 
-@lru_cache(2 * MAX_TASKS)
-def _shown(slot: Slot) -> pb.Slot:
-    return pb.Slot(**{name: getattr(slot, name) for name in _SHOWN})
-
-
 def membership_of(record: Record) -> Membership:
-    spec, jobs = record.spec, {}
+    """The record's epoch, as it is sent to the coordinator."""
+    spec, restart = record.spec, record.restart
+    wanted = {name: launch_of(spec, name) for name in spec.jobs}
+    running = {member.name: record.launches[member.launch] for member in record.members}
+    group = {name for name in spec.jobs if roles.is_in_group(spec, name)}
+    lacks_address = any(not slot.address and slot.is_active and spec.is_listed(slot.job) for slot in record.slots)
+    jobs: dict[str, pb.Job] = {}
+    slots = {}
     for slot in record.slots:
+        # A job that has left the spec keeps its slots only while variables are handed over.
+        launch = running.get(slot.member) or wanted.get(slot.job) or Launch()
         if slot.job not in jobs:
-            job = spec.jobs.get(slot.job)
-            is_unlisted = bool(job) and not spec.is_listed(slot.job)
-            # A job that has left the spec keeps its slots only to hand variables over.
-            jobs[slot.job] = pb.Job(name=slot.job, engine=job.engine if job else "numpy", is_unlisted=is_unlisted)
-        jobs[slot.job].size += 1
+            is_unlisted = slot.job in wanted and not spec.is_listed(slot.job)
+            jobs[slot.job] = pb.Job(name=slot.job, engine=wanted.get(slot.job, launch).engine, is_unlisted=is_unlisted)
+        job = jobs[slot.job]
+        job.size += 1
+        attempt, is_held = 0, False
+        if launch.is_command:
+            attempt = restart.attempt if slot.job in group else 0
+            waits_for_group = slot.job in group and restart.phase is not RestartPhase.RUNNING
+            # A direct TF_CONFIG can be written only once every slot has an address.
+            waits_for_addresses = lacks_address and not launch.is_stable
+            is_held = (waits_for_group or waits_for_addresses) and not slot.incarnation and not slot.is_finished
+        slots[slot.task] = _shown(slot, attempt, is_held, "" if launch.engine == job.engine else launch.engine)
     settings = pb.Settings(
         failure_timeout=seconds(spec.failure_timeout),
         backoff_limit=spec.backoff_limit,
         restarts_together=spec.restart_scope == "Cluster",
     )
-    return Membership(record.uid, record.epoch, jobs, {slot.task: _shown(slot) for slot in record.slots}, settings)
+    return Membership(record.uid, record.epoch, jobs, slots, settings)
 
 
 def admitted(record: Record) -> list[str]:
-    """The members that the coordinator serves. Any other is fenced, and exits."""
+    """The members that the coordinator serves. Any other is fenced: its calls are refused, and it exits."""
+    if record.outcome:
+        return []
     finished = {slot.member for slot in record.slots if slot.is_finished}
-    members = () if record.outcome else record.members
-    return [member.name for member in members if member.job != COORDINATOR and member.name not in finished]
+    return [
+        member.name
+        for member in record.members
+        if not member.is_coordinator and not member.is_stopping and member.name not in finished
+    ]
 
 
-def template_of(spec: Spec, job: str) -> str:
-    """Changes whenever the job's running members no longer fit the spec.
-
-    Defaults are left out, so that a release which adds a field rolls nothing.
-    """
-    sizes = {"replicas", "spares", "in_tf_config"}
-    model = spec.coordinator or Coordinator() if job == COORDINATOR else spec.jobs[job]
-    shape = model.model_dump(mode="json", exclude=sizes, exclude_defaults=True)
-    if shape.get("engine") == "command":
-        shape["is_stable"] = spec.is_stable
-    return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:10]
+# Unchanged slots stay the same object, which makes epochs quick to compare.
+@lru_cache(2 * MAX_TASKS)
+def _shown(slot: Slot, attempt: int, is_held: bool, engine: str) -> pb.Slot:
+    return pb.Slot(attempt=attempt, is_held=is_held, engine=engine, **{name: getattr(slot, name) for name in _SHOWN})

@@ -24,16 +24,19 @@ _QUEUES = ("kueue.x-k8s.io/", "scheduling.x-k8s.io/")
 
 @dataclass(frozen=True)
 class Conversion:
+    """The Cluster for a TFJob, and what will behave differently."""
+
     cluster: dict[str, Any]
     warnings: list[str]
 
 
 def is_tfjob(document: Any) -> bool:
+    """Whether a document of a manifest is a TFJob."""
     return isinstance(document, dict) and str(document.get("kind")).lower() == "tfjob"
 
 
 def convert_tfjob(document: dict[str, Any]) -> Conversion:
-    """Raises BadInputError if the TFJob is invalid, or if no Cluster can stand for it."""
+    """Converts one. Raises BadInputError if the TFJob is invalid, or if no Cluster can stand for it."""
     findings = Findings()
     tfjob = Fields({key: value for key, value in document.items() if key != "kind"}, "", findings)
     if not document.get("apiVersion"):

@@ -14,6 +14,8 @@ _EXPECTED = {str: "text", int: "a whole number", bool: "true or false", list: "a
 
 @dataclass
 class Findings:
+    """The faults and warnings of one document, and each mapping of it that was opened."""
+
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     opened: list["Fields"] = field(default_factory=list)
@@ -33,18 +35,23 @@ class Fields:
         return self._left.get(key) is not None
 
     def untaken(self) -> list[str]:
+        """The keys that nobody has read yet."""
         return list(self._left)
 
     def path_of(self, key: str) -> str:
+        """Where a key is in the document, for a message."""
         return ".".join(filter(None, [self.path, key if key.isprintable() else json.dumps(key)]))
 
     def warn(self, key: str, message: str) -> None:
+        """Adds a warning about a key."""
         self._findings.warnings.append(f"{self.path_of(key)}: {message}")
 
     def refuse(self, key: str, message: str) -> None:
+        """Adds a fault, which stops the conversion."""
         self._findings.faults.append(f"{self.path_of(key)}: {message}")
 
     def take(self, key: str, kind: type[T], *, required: bool = False) -> T | None:
+        """Reads a value of that type. None if it is absent or of another type."""
         self._asked.append(key)
         value = self._left.pop(key, None)
         if type(value) is kind:
@@ -57,6 +64,7 @@ class Fields:
         return None
 
     def count(self, key: str) -> int | None:
+        """Reads a whole number that is not negative."""
         value = self.take(key, int)
         if value is not None and value < 0:
             self.refuse(key, f"must not be negative, got {value}")
@@ -64,6 +72,7 @@ class Fields:
         return value
 
     def one_of(self, key: str, choices: Sequence[str]) -> str | None:
+        """Reads one of these words."""
         value = self.take(key, str)
         if value and value not in choices:
             self.refuse(key, f"expected one of {', '.join(choices)}, got {value[:60]!r}{suggestion(value, choices)}")
@@ -71,17 +80,21 @@ class Fields:
         return value or None
 
     def drop(self, key: str, reason: str) -> None:
+        """Warns, if the key is there, that it has no counterpart."""
         self._asked.append(key)
         if self._left.pop(key, None) is not None:
             self.warn(key, f"dropped: {reason}")
 
     def inner(self, key: str, *, required: bool = False) -> "Fields":
+        """Opens a nested mapping. One that is absent reads as empty."""
         return Fields(self.take(key, dict, required=required) or {}, self.path_of(key), self._findings)
 
     def items(self, key: str) -> Iterator["Fields"]:
+        """Opens each mapping of a list."""
         for number, item in enumerate(self.take(key, list) or ()):
             yield Fields({f"{key}[{number}]": item}, self.path, self._findings).inner(f"{key}[{number}]", required=True)
 
     def warn_of_the_rest(self) -> None:
+        """Warns of every key that nobody has read."""
         for key in self._left:
             self.warn(key, f"dropped: a TFJob has no such field{suggestion(key, self._asked)}")

@@ -28,4 +28,5 @@ _Dumper.add_representer(list, _list)
 
 
 def to_yaml(documents: list[dict[str, Any]]) -> str:
+    """The documents as one YAML file."""
     return str(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120))

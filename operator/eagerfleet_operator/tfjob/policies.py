@@ -12,6 +12,7 @@ Jobs = dict[str, dict[str, Any]]
 
 
 def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
+    """The fields of the Cluster's spec that stand for the TFJob's policies."""
     run_policy = spec.inner("runPolicy")
     holder = dict.fromkeys(_MOVED, run_policy)
     for key in _MOVED:
@@ -39,6 +40,7 @@ def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
 
 
 def size(jobs: Jobs, *names: str) -> int:
+    """How many tasks these jobs have together."""
     return sum(jobs[name]["replicas"] for name in names if name in jobs)
 
 

@@ -14,6 +14,7 @@ _PERMANENT_EXIT_CODES = range(1, 128)
 
 
 def convert_replicas(spec: Fields) -> dict[str, dict[str, Any]]:
+    """The Cluster's jobs, by name."""
     if "replicaSpecs" in spec and "tfReplicaSpecs" not in spec:
         field, image = "replicaSpecs", spec.take("tfImage", str)
         types = [(each.take("tfReplicaType", str) or "MASTER", each) for each in spec.items(field)]

@@ -15,6 +15,8 @@ HEARTBEATS_PER_TIMEOUT = 8
 
 
 class Task(NamedTuple):
+    """A job's name and an index in it."""
+
     job: str
     number: int
 
@@ -23,6 +25,7 @@ class Task(NamedTuple):
 
     @property
     def tf_name(self) -> str:
+        """The task's name in TensorFlow's device names."""
         return f"/job:{self.job}/replica:0/task:{self.number}"
 
     @classmethod
@@ -64,6 +67,7 @@ class Membership:
         return (slot and slot.engine) or self.jobs[task.job].engine
 
     def tasks(self, job: str) -> list[Task]:
+        """The job's tasks in order, or none if there is no such job."""
         return [Task(job, number) for number in range(self.jobs[job].size)] if job in self.jobs else []
 
     def apply(self, update: MembershipUpdate) -> Membership:

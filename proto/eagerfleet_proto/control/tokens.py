@@ -9,10 +9,12 @@ CLIENT = "client"
 
 
 def new_key() -> str:
+    """A new Cluster's key."""
     return secrets.token_hex(32)
 
 
 def mint(key: str, subject: str) -> str:
+    """The token of a member, of the operator or of clients."""
     return f"{subject}.{_sign(key, f'token {subject}').hex()}"
 
 
@@ -28,14 +30,17 @@ def verify(key: str, token: str) -> str | None:
 
 
 def is_member(subject: str) -> bool:
+    """Whether the subject is a member's name."""
     return subject not in (OPERATOR, CLIENT)
 
 
 def serial_of(member: str) -> int:
+    """The number at the end of a member's name. It rises with each member of a Cluster."""
     return int(member.rpartition("-")[2])
 
 
 def peer_key(key: str) -> bytes:
+    """The secret by which members prove themselves to each other."""
     return _sign(key, "peers")
 
 

@@ -104,22 +104,32 @@ class FollowRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Exit(_message.Message):
-    __slots__ = ("number", "attempt", "code", "reason", "message", "last_lines", "time")
+    __slots__ = ("number", "attempt", "code", "kind", "message", "last_lines", "time")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EXITED: _ClassVar[Exit.Kind]
+        SIGNALLED: _ClassVar[Exit.Kind]
+        HUNG: _ClassVar[Exit.Kind]
+        OUT_OF_MEMORY: _ClassVar[Exit.Kind]
+    EXITED: Exit.Kind
+    SIGNALLED: Exit.Kind
+    HUNG: Exit.Kind
+    OUT_OF_MEMORY: Exit.Kind
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
-    REASON_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     LAST_LINES_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     number: int
     attempt: int
     code: int
-    reason: str
+    kind: Exit.Kind
     message: str
     last_lines: str
     time: float
-    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
 
 class AgentReport(_message.Message):
     __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt")
@@ -227,7 +237,7 @@ class ToOperator(_message.Message):
     def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
 
 class AgentConfig(_message.Message):
-    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python")
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +250,8 @@ class AgentConfig(_message.Message):
     IS_LOCAL_FIELD_NUMBER: _ClassVar[int]
     IS_SIDECAR_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
+    IS_STABLE_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     engine: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     file_roots: _containers.RepeatedScalarFieldContainer[str]
@@ -252,4 +264,6 @@ class AgentConfig(_message.Message):
     is_local: bool
     is_sidecar: bool
     python: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ...) -> None: ...
+    is_stable: bool
+    protocol: int
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ...) -> None: ...

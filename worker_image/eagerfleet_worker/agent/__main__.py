@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
 import sys
 from pathlib import Path
 
-from eagerfleet_proto.control import tokens
+from google.protobuf import json_format
+
+from eagerfleet_proto.control import tokens, variables
+from eagerfleet_proto.control.version import PROTOCOL
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import raise_file_limit
-from eagerfleet_runtime.tasks import race
+from eagerfleet_runtime.tasks import forever, race
 from eagerfleet_worker.agent.leaving import handle_signals, time_to_leave
 from eagerfleet_worker.agent.runners.base import Runner
-from eagerfleet_worker.agent.runners.supervisor import NeverStartedError, Supervisor, make_engine
+from eagerfleet_worker.agent.runners.supervisor import NeverStartedError, Supervisor, make_runner
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.common.lifeline import owner_gone
 
@@ -23,55 +25,71 @@ log = logging.getLogger("eagerfleet_worker.agent")
 
 
 def read_config() -> AgentConfig:
-    # A newer operator may send fields that this agent does not know.
-    given = json.loads(os.environ["EAGERFLEET_AGENT"])
-    return AgentConfig(**{name: given[name] for name in given.keys() & AgentConfig.DESCRIPTOR.fields_by_name.keys()})
+    """The agent's settings. One that it does not know is refused, since ignoring it would mislead the user."""
+    config = json_format.Parse(os.environ[variables.AGENT_CONFIG], AgentConfig())
+    if config.protocol != PROTOCOL:
+        raise json_format.ParseError(f"the operator speaks protocol {config.protocol}, and this agent {PROTOCOL}")
+    return config
 
 
-async def serve(state: State, engine: Runner) -> None:
+def give_up(why: str, details: str) -> int:
+    """Leaves the cause where the operator reads it, and returns the exit code."""
+    log.error("cannot start: %s", why)
+    with contextlib.suppress(OSError, KeyError):
+        Path(os.environ[variables.LAST_WORDS]).write_text(f"{why}\n{details}")
+    return 1
+
+
+async def serve(state: State, runner: Runner) -> None:
+    """Does all of the agent's networking. Returns when the member is fenced, or `run` is gone."""
     # The engine is started first, and loads its libraries while we load gRPC.
-    await state.until(lambda: state.report.engine_pid or state.report.exits or engine.config.engine == "command")
+    await state.until(lambda: state.report.engine_pid or state.report.exits or runner.config.engine == "command")
     from eagerfleet_worker.agent.forwarder import forward
     from eagerfleet_worker.agent.network import take_part
 
-    config, env = engine.config, os.environ
-    listen = f"{engine.host}:0" if config.is_local else f"[::]:{config.agent_port}"
+    config, env = runner.config, os.environ
+    listen = f"{runner.host}:0" if config.is_local else f"[::]:{config.agent_port}"
     await race(
-        take_part(state, env["EAGERFLEET_ADDRESS"], env["EAGERFLEET_TOKEN"], engine.host, listen),
-        forward(state, is_local=config.is_local, binds_own_port=config.engine == "command"),
-        owner_gone() if config.is_local else serve_metrics_once_warm(state, engine),
+        take_part(state, env[variables.ADDRESS], env[variables.TOKEN], runner.host, listen),
+        forward(state, is_local=config.is_local, binds_own_port=config.is_stable),
+        owner_gone() if config.is_local else serve_metrics_once_warm(state, runner),
         announce_slot(state),
     )
 
 
-async def serve_metrics_once_warm(state: State, engine: Runner) -> None:
+async def serve_metrics_once_warm(state: State, runner: Runner) -> None:
+    """Serves metrics, from a moment after the member has registered."""
     await state.until(lambda: state.report.is_warm and state.is_connected)
-    await asyncio.sleep(1)  # out of the way of a slot that waits for us
+    # The import is slow, and must not delay a slot that is waiting for this member.
+    await asyncio.sleep(1)
     from eagerfleet_worker.agent.metrics import serve_metrics
 
-    await serve_metrics(state, engine, engine.config.metrics_port)
+    await serve_metrics(state, runner, runner.config.metrics_port)
 
 
 async def announce_slot(state: State) -> None:
+    """Logs which slot the member has been given."""
     task = await state.until(lambda: state.task)
     log.info("%s holds %s from epoch %d", state.member, task, state.membership.epoch)
-    await asyncio.Future()
+    await forever()
 
 
 async def main() -> int:
-    state = State(tokens.subject_of(os.environ["EAGERFLEET_TOKEN"]))
-    engine = make_engine(state, read_config(), os.environ["EAGERFLEET_HOST"], sys.argv[1:])
-    handle_signals(state, engine)
+    """Runs the agent, and returns its exit code."""
     try:
-        await race(Supervisor(state, engine).run(), serve(state, engine), time_to_leave(state, engine))
+        config = read_config()
+    except json_format.ParseError as error:
+        return give_up("its image is too old or too new; suspend and resume the Cluster", " ".join(str(error).split()))
+    state = State(tokens.subject_of(os.environ[variables.TOKEN]))
+    runner = make_runner(state, config, os.environ[variables.HOST], sys.argv[1:])
+    handle_signals(state, runner)
+    try:
+        await race(Supervisor(state, runner).run(), serve(state, runner), time_to_leave(state, runner))
     except NeverStartedError as error:
-        log.error("cannot start: %s", error)
-        with contextlib.suppress(OSError, KeyError):
-            Path(os.environ["EAGERFLEET_LAST_WORDS"]).write_text(f"{error} while starting\n{error.end.last_lines}")
-        return 1
+        return give_up(f"{error} while starting", error.end.last_lines)
     finally:
-        await engine.children.end_all()
-        await engine.children.output.take_last_lines()
+        await runner.children.end_all()
+        await runner.children.output.take_last_lines()
     return 0
 
 

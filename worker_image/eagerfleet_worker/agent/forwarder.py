@@ -9,7 +9,8 @@ from collections.abc import Callable
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Slot
-from eagerfleet_runtime.tasks import cancel, race, woken
+from eagerfleet_runtime.tasks import Background, background, cancel, race, woken
+from eagerfleet_runtime.timing import Backoff
 from eagerfleet_worker.agent.relay import Relay
 from eagerfleet_worker.agent.state import State
 
@@ -25,17 +26,21 @@ MAX_RETRY_SECONDS = 0.1
 class Port:
     """One slot's listener and its connections."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, tasks: Background) -> None:
+        self._tasks = tasks
         self._number = number
         # The holder's address and incarnation, while something runs there.
         self._route: tuple[str, int] | None = None
         self._rerouted = asyncio.Event()
         self._relays: set[Relay] = set()
         self._held: set[asyncio.Task[None]] = set()
-        self._listening = asyncio.create_task(self._listen())
+        self._listening = self._tasks.start(self._listen())
 
     def route(self, slot: Slot) -> None:
-        """Closing is what frees TensorFlow from a lost node. Healthy connections are never touched."""
+        """Leads new connections to the slot's holder. If that has changed, closes the old ones.
+
+        TensorFlow would otherwise wait on them for ever, since a lost node sends no reset.
+        """
         route = (slot.address, slot.incarnation) if slot.incarnation else None
         if route != self._route:
             self._route = route
@@ -44,6 +49,7 @@ class Port:
             self._rerouted = asyncio.Event()
 
     async def close(self) -> None:
+        """Stops listening, and closes all connections."""
         await cancel(self._listening, *self._held)
         self._cut()
 
@@ -71,12 +77,12 @@ class Port:
             if len(self._held) + len(self._relays) >= MAX_CALLERS_PER_SLOT:
                 caller.close()
                 continue
-            holding = asyncio.create_task(self._hold(caller))
+            holding = self._tasks.start(self._hold(caller))
             self._held.add(holding)
             holding.add_done_callback(self._held.discard)
 
     async def _hold(self, caller: socket.socket) -> None:
-        """A caller that was refused would back off. One that is held goes on the moment the slot is filled."""
+        """Keeps the caller waiting until the slot is filled. If it were refused, it would back off and lose time."""
         with contextlib.ExitStack() as unless_relayed, contextlib.suppress(TimeoutError):
             unless_relayed.enter_context(caller)
             async with asyncio.timeout(HOLD_SECONDS):
@@ -86,7 +92,7 @@ class Port:
             self._relays.add(Relay(caller, holder, lambda relay: _soon(loop, self._relays.discard, relay)))
 
     async def _dial(self) -> socket.socket:
-        pause = RETRY_SECONDS
+        backoff = Backoff(RETRY_SECONDS, MAX_RETRY_SECONDS, factor=1.1)
         while True:
             route, rerouted = self._route, self._rerouted
             if not route:
@@ -103,8 +109,7 @@ class Port:
                 if not rerouted.is_set():
                     unless_connected.pop_all()
                     return holder
-            await asyncio.sleep(pause)
-            pause = min(1.1 * pause, MAX_RETRY_SECONDS)
+            await asyncio.sleep(backoff.next())
 
 
 def _soon(loop: asyncio.AbstractEventLoop, callback: Callable[[Relay], None], relay: Relay) -> None:
@@ -124,16 +129,17 @@ async def forward(state: State, *, is_local: bool, binds_own_port: bool) -> None
 
     ports: dict[int, Port] = {}
     try:
-        with state.watching() as changed:
-            while True:
-                slots = served()
-                for number in ports.keys() - slots.keys():
-                    await ports.pop(number).close()
-                for number, slot in slots.items():
-                    if number not in ports:
-                        ports[number] = Port(number)
-                    ports[number].route(slot)
-                await woken(changed, None)
+        async with background() as tasks:
+            with state.watching() as changed:
+                while True:
+                    slots = served()
+                    for number in ports.keys() - slots.keys():
+                        await ports.pop(number).close()
+                    for number, slot in slots.items():
+                        if number not in ports:
+                            ports[number] = Port(number, tasks)
+                        ports[number].route(slot)
+                    await woken(changed, None)
     finally:
         for port in ports.values():
             await port.close()

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 
-from eagerfleet_runtime.tasks import race
+from eagerfleet_runtime.tasks import forever, race
 from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.state import State
 
@@ -18,11 +18,13 @@ SUCCESSOR_SECONDS = 25.0
 COORDINATOR_SECONDS = 6.0
 
 
-def handle_signals(state: State, engine: Runner) -> None:
+def handle_signals(state: State, runner: Runner) -> None:
+    """Passes signals on to a running command. SIGTERM and SIGINT also ask the operator for a successor."""
+
     def pass_on(number: signal.Signals) -> None:
-        if engine.group:
+        if runner.group:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(engine.group, number)
+                os.killpg(runner.group, number)
 
     def leave(number: signal.Signals) -> None:
         state.say(is_leaving=True)
@@ -35,11 +37,14 @@ def handle_signals(state: State, engine: Runner) -> None:
         loop.add_signal_handler(number, pass_on, number)
 
 
-async def time_to_leave(state: State, engine: Runner) -> None:
-    """Once told to stop, a server serves on until its successor has taken over, and a program until it exits."""
+async def time_to_leave(state: State, runner: Runner) -> None:
+    """Returns when an agent that was told to stop may exit.
+
+    A server serves on until its successor has taken over, and a program runs until it exits.
+    """
     await state.until(lambda: state.report.is_leaving)
-    if engine.group:
-        await asyncio.Future()
+    if runner.group:
+        await forever()
     if state.task and state.report.incarnation:
         log.info("told to stop; serving until a successor has taken over")
         await race(asyncio.sleep(SUCCESSOR_SECONDS), _abandoned(state))

@@ -11,7 +11,8 @@ from eagerfleet_worker.agent.state import State
 REQUEST_SECONDS = 5.0
 
 
-async def serve_metrics(state: State, engine: Runner, port: int) -> None:
+async def serve_metrics(state: State, runner: Runner, port: int) -> None:
+    """Answers every HTTP request on the port with the metrics."""
     registry, report = CollectorRegistry(), state.report
     ProcessCollector("eagerfleet_agent", registry=registry)
     for name, text, value in (
@@ -26,7 +27,7 @@ async def serve_metrics(state: State, engine: Runner, port: int) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):
             async with asyncio.timeout(REQUEST_SECONDS):
                 await reader.readuntil(b"\r\n\r\n")
-                body = generate_latest(registry) + (await engine.metrics()).encode()
+                body = generate_latest(registry) + (await runner.metrics()).encode()
                 head = f"HTTP/1.0 200 OK\r\nContent-Type: {CONTENT_TYPE_LATEST}\r\nContent-Length: {len(body)}\r\n\r\n"
                 writer.write(head.encode() + body)
                 await writer.drain()

@@ -1,4 +1,4 @@
-"""The agent's dealings with other members."""
+"""The agent's gRPC server, its stream to the coordinator and its probes of peers."""
 
 import logging
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def is_ready(state: State) -> bool:
-    """A PodDisruptionBudget counts on this: a task is not ready while a copy of its variables is missing."""
+    """The pod's readiness. The PodDisruptionBudget relies on it, so a task that lacks a copy is not ready."""
     return state.report.settled_epoch >= state.report.epoch if state.task else state.report.is_warm
 
 
 async def take_part(state: State, coordinator: str, token: str, host: str, listen: str) -> None:
-    """Returns when this member is fenced."""
+    """Serves, attends and probes. Returns when this member is fenced."""
     health = health_handler({"ready": lambda: is_ready(state), "started": lambda: state.report.incarnation})
     handlers: Sequence[grpc.GenericRpcHandler] = [health, *Keeper(token).handlers()]
     server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)

@@ -7,14 +7,14 @@ import grpc
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_runtime.probe import answers
-from eagerfleet_runtime.tasks import cancel, woken
+from eagerfleet_runtime.tasks import background, cancel, woken
 from eagerfleet_worker.agent.state import State
 
 PEERS = 3
 
 
 def neighbours(membership: Membership, task: Task) -> list[Task]:
-    """The slots after `task`, round the whole Cluster."""
+    """The next few slots after `task`. The first slot of the Cluster follows its last."""
     jobs, found, current = sorted(membership.jobs), [], task
     for _ in range(min(PEERS, len(membership.slots) - 1)):
         current = Task(current.job, current.number + 1)
@@ -25,18 +25,21 @@ def neighbours(membership: Membership, task: Task) -> list[Task]:
 
 
 class Peers:
+    """Keeps `reached` and `unreached` in the agent's report up to date."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._is_reached: dict[str, bool] = {}
 
     async def watch(self) -> None:
+        """Probes the neighbours, whoever they are in each epoch."""
         probes: dict[str, asyncio.Task[None]] = {}
-        try:
+        async with background() as tasks:
             with self._state.watching() as changed:
                 while True:
                     wanted = self._wanted()
                     for member in wanted.keys() - probes.keys():
-                        probes[member] = asyncio.create_task(self._probe(member, wanted[member]))
+                        probes[member] = tasks.start(self._probe(member, wanted[member]))
                     if gone := probes.keys() - wanted.keys():
                         await cancel(*(probes.pop(member) for member in gone))
                         self._is_reached = {
@@ -44,8 +47,6 @@ class Peers:
                         }
                         self._report()
                     await woken(changed, None)
-        finally:
-            await cancel(*probes.values())
 
     def _wanted(self) -> dict[str, str]:
         membership, task = self._state.membership, self._state.task

@@ -6,6 +6,9 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
+
+from eagerfleet_runtime.threads import spawn
 
 PIPE_BYTES = 1 << 20
 
@@ -22,9 +25,10 @@ class Relay:
             each.setblocking(True)
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for source, sink in ((near, far), (far, near)):
-            threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
+            spawn("relay", partial(self._pump, source, sink), on_failure=lambda _: self.cut())
 
     def cut(self) -> None:
+        """Ends the connection in both directions."""
         with self._lock:
             for each in self._sockets:
                 with contextlib.suppress(OSError):
@@ -36,6 +40,10 @@ class Relay:
             sink.shutdown(socket.SHUT_WR)
         except OSError:
             self.cut()
+        finally:
+            self._end_direction()
+
+    def _end_direction(self) -> None:
         with self._lock:
             self._directions -= 1
             if not self._directions:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class State:
+    """The membership as last received, and the agent's own report. Each change wakes all that wait on it."""
+
     def __init__(self, member: str) -> None:
         self.member = member
         self.membership = Membership()
@@ -26,13 +28,16 @@ class State:
 
     @property
     def slot(self) -> Slot | None:
+        """The slot that this member holds, if any."""
         return self.membership.slots.get(self.task) if self.task else None
 
     @property
     def failure_timeout(self) -> float:
+        """The Cluster's, in seconds."""
         return self.membership.settings.failure_timeout
 
     def receive(self, notice: Notice) -> None:
+        """Takes in a notice from the coordinator."""
         self.peer_key = notice.peer_key or self.peer_key
         if notice.HasField("update"):
             self.membership = self.membership.apply(notice.update)
@@ -52,6 +57,7 @@ class State:
             self.announce()
 
     def announce(self) -> None:
+        """Wakes all that wait, after a change."""
         for watcher in self._watchers:
             watcher.set()
 
@@ -66,7 +72,7 @@ class State:
             self._watchers.discard(watcher)
 
     async def until(self, condition: Callable[[], T | None], *, poll: float | None = None) -> T:
-        """Ends with the agent, if not before: each of these waits is for a decision of the operator's."""
+        """Waits for the condition's first true value. It needs no deadline, as the wait ends with the agent."""
         with self.watching() as changed:
             while not (value := condition()):
                 await woken(changed, poll)

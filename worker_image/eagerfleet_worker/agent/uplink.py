@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import random
 from typing import Any
 
 import grpc
@@ -11,7 +10,8 @@ import grpc
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import AgentReport
-from eagerfleet_runtime.tasks import race, tick, woken
+from eagerfleet_runtime.tasks import forever, race, tick, woken
+from eagerfleet_runtime.timing import Backoff
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,8 @@ CHANNEL_OPTIONS = list((dict(rpc.CHANNEL_OPTIONS) | {rpc.CONNECT_TIMEOUT: 1000})
 
 
 class Uplink:
+    """Sends the agent's report whenever it changes, and receives the membership."""
+
     def __init__(self, state: State, address: str, token: str) -> None:
         self._state = state
         self._address = address
@@ -31,7 +33,7 @@ class Uplink:
 
     async def attend(self) -> str:
         """Redials for as long as it takes. Returns the coordinator's words once this member is fenced."""
-        state, pause = self._state, FIRST_REDIAL_SECONDS
+        state, backoff = self._state, Backoff(FIRST_REDIAL_SECONDS, MAX_REDIAL_SECONDS, factor=1.3, jitter=0.5)
         while True:
             try:
                 await self._attend_once()
@@ -42,10 +44,11 @@ class Uplink:
                 log.warning("%s", error)
             if state.is_connected:
                 log.info("lost the coordinator; redialling")
-                state.is_connected, pause = False, FIRST_REDIAL_SECONDS
+                state.is_connected = False
+                backoff.reset()
                 state.announce()
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(1.3 * pause, state.membership.heartbeat, MAX_REDIAL_SECONDS)
+            backoff.longest = min(state.membership.heartbeat, MAX_REDIAL_SECONDS)
+            await asyncio.sleep(backoff.next())
 
     async def _attend_once(self) -> None:
         async with grpc.aio.insecure_channel(self._address, CHANNEL_OPTIONS) as channel:
@@ -69,10 +72,10 @@ class Uplink:
                 await call.write(report)
                 await woken(changed, state.membership.heartbeat)
         # A write does not say why the call ended. The reader will.
-        await asyncio.Future()
+        await forever()
 
     async def _outwait_silence(self) -> None:
-        """A coordinator on a lost node sends no reset."""
+        """Returns when the coordinator has been silent for too long. One on a lost node sends no reset."""
         while self._silence < max(0.75 * self._state.failure_timeout, 1.0):
             passed = await tick(self._state.membership.heartbeat)
             self._silence += passed

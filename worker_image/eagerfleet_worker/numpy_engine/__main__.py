@@ -13,6 +13,7 @@ from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 
 def main() -> None:
+    """Starts the engine, and follows the agent's messages."""
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     # Infinities and NaNs are results like any other. Telling NumPy so for each op would cost more than most ops do.
     warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)

@@ -19,16 +19,19 @@ NOT_PASSED_ON = (
 
 
 def job_label(job: str) -> str:
-    """A label's value cannot end in an underscore."""
+    """A job's name as the value of a label, which cannot end in an underscore."""
     return job.rstrip("_")
 
 
 def owner_uid(metadata: dict[str, Any]) -> str | None:
+    """The UID of an object's controlling owner."""
     return next((str(each["uid"]) for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
 
 
 @dataclass(frozen=True)
 class Owner:
+    """A Cluster's identity, with the labels and annotations that it passes on to its pods."""
+
     namespace: str
     name: str
     uid: str
@@ -37,6 +40,7 @@ class Owner:
 
     @classmethod
     def of(cls, resource: dict[str, Any]) -> "Owner":
+        """From the Cluster resource."""
         metadata = resource["metadata"]
         labels, annotations = (
             {key: value for key, value in (metadata.get(kind) or {}).items() if not key.startswith(NOT_PASSED_ON)}
@@ -46,14 +50,18 @@ class Owner:
 
     @property
     def reference(self) -> dict[str, Any]:
+        """How an Event or an owner reference names the Cluster."""
         return {"apiVersion": API_VERSION, "kind": "Cluster", "name": self.name, "uid": self.uid}
 
     def selector(self, role: str | None = None) -> dict[str, str]:
+        """The labels that select the Cluster's objects, or its pods of one role."""
         return {CLUSTER: self.name, UID: self.uid} | ({ROLE: role} if role else {})
 
     def metadata(self, name: str) -> dict[str, Any]:
+        """The metadata of an object that the Cluster owns."""
         owners = [self.reference | {"controller": True}]
         return {"name": name, "namespace": self.namespace, "labels": self.selector(), "ownerReferences": owners}
 
     def owns(self, found: dict[str, Any]) -> bool:
+        """Whether the Cluster is the object's controlling owner."""
         return owner_uid(found["metadata"]) == self.uid

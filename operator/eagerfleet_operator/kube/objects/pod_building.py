@@ -3,12 +3,14 @@
 import copy
 from typing import Any
 
-from eagerfleet_operator.control.backend import agent_config, encode_config
+from eagerfleet_operator.control.members import agent_config, encode_config
 from eagerfleet_operator.kube.objects.owner import INDEX, JOB, ROLE, Owner, job_label
-from eagerfleet_operator.spec.model import GROUP, Gang, Job
-from eagerfleet_operator.state.record import COORDINATOR, Member, Record
+from eagerfleet_operator.spec.model import GROUP, Gang
+from eagerfleet_operator.state.launch import COORDINATOR, Launch
+from eagerfleet_operator.state.members import Member
+from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import membership_of
-from eagerfleet_proto.control import ports
+from eagerfleet_proto.control import ports, variables
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.tensorflow.serverdef import tf_config
 from eagerfleet_runtime import logs
@@ -34,6 +36,7 @@ METRICS_PORT = {"name": "ef-metrics", "containerPort": ports.METRICS}
 
 
 def role_labels(job: str, index: int | None) -> dict[str, str | None]:
+    """The labels that say what a pod does. None marks a label to remove."""
     if job == COORDINATOR:
         return {ROLE: "coordinator"}
     return {
@@ -44,14 +47,14 @@ def role_labels(job: str, index: int | None) -> dict[str, str | None]:
 
 
 def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -> Object:
-    spec, job = record.spec, record.spec.jobs.get(member.job)
-    given = job.template if job else spec.coordinator and spec.coordinator.template
-    template: Object = _without_nulls(given or {})
+    """The member's pod, from its own launch. It has the labels of the slot `index`, or of a spare."""
+    spec, launch = record.spec, record.launches[member.launch]
+    template: Object = _without_nulls(launch.template or {})
     pod, metadata = template.setdefault("spec", {}), template.get("metadata", {})
     containers = pod["containers"] = pod.get("containers") or [{}]
     main = next((each for each in containers if each.get("name") == "tensorflow"), containers[0])
-    main.setdefault("name", "task" if job else "coordinator")
-    main["image"] = (job and job.image) or main.get("image") or record.default_image
+    main.setdefault("name", "coordinator" if member.is_coordinator else "task")
+    main["image"] = launch.image or main.get("image") or record.default_image
     if main["image"] == record.default_image:
         main.setdefault("imagePullPolicy", "IfNotPresent")
         if pod.get("securityContext", {}).get("runAsUser") != 0:
@@ -65,11 +68,11 @@ def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -
     role = {key: value for key, value in role_labels(member.job, index).items() if value}
     labels = owner.labels | metadata.get("labels", {}) | ours["labels"] | role
     annotations = owner.annotations | metadata.get("annotations", {}) | {MAIN_CONTAINER: main["name"]}
-    if not job:
+    if member.is_coordinator:
         _add_coordinator(main, owner)
     else:
-        _add_task(pod, main, owner, record, member, job)
-        if job.runs_entrypoint:
+        _add_task(pod, main, owner, record, member, launch)
+        if launch.runs_entrypoint:
             annotations[ENTRYPOINT] = "true"
         if index is None:
             _prefer_other_nodes(pod, owner.selector("task") | {JOB: job_label(member.job)})
@@ -94,18 +97,18 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def _set_env(container: Object, variables: Object) -> None:
-    """Each is text, or a source. They come first, so that the template's own entries can refer to them."""
+def _set_env(container: Object, given: Object) -> None:
+    """Each value is text, or a `valueFrom`. They come first, so that the template's own entries can refer to them."""
     ours = [
         {"name": name, "value": _literal(value)} if isinstance(value, str) else {"name": name, "valueFrom": value}
-        for name, value in variables.items()
+        for name, value in given.items()
     ]
-    container["env"] = ours + [each for each in container.get("env", []) if each.get("name") not in variables]
+    container["env"] = ours + [each for each in container.get("env", []) if each.get("name") not in given]
 
 
 def _common_env() -> Object:
-    return {"EAGERFLEET_HOST": {"fieldRef": {"fieldPath": "status.podIP"}}} | (
-        {logs.VARIABLE: "json"} if logs.is_json() else {}
+    return {variables.HOST: {"fieldRef": {"fieldPath": "status.podIP"}}} | (
+        {variables.LOG_FORMAT: "json"} if logs.is_json() else {}
     )
 
 
@@ -114,40 +117,43 @@ def _add_coordinator(main: Object, owner: Owner) -> None:
     main["terminationMessagePolicy"] = "FallbackToLogsOnError"
     main.setdefault("resources", {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}})
     main.setdefault("ports", []).extend([{"name": "grpc", "containerPort": ports.COORDINATOR}, METRICS_PORT])
-    _set_env(main, _common_env() | {"EAGERFLEET_KEY": {"secretKeyRef": {"name": f"{owner.name}-key", "key": "key"}}})
+    _set_env(main, _common_env() | {variables.KEY: {"secretKeyRef": {"name": f"{owner.name}-key", "key": "key"}}})
 
 
-def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: Member, job: Job) -> None:
-    if job.resources:
-        main["resources"] = job.resources.to_json()
+def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: Member, launch: Launch) -> None:
+    if launch.resources:
+        main["resources"] = copy.deepcopy(launch.resources)
     access = _common_env() | {
-        "EAGERFLEET_ADDRESS": f"{owner.name}-coordinator.{owner.namespace}.svc:{ports.COORDINATOR}",
-        "EAGERFLEET_TOKEN": {"secretKeyRef": {"name": member.name, "key": "token"}},
+        variables.ADDRESS: f"{owner.name}-coordinator.{owner.namespace}.svc:{ports.COORDINATOR}",
+        variables.TOKEN: {"secretKeyRef": {"name": member.name, "key": "token"}},
     }
-    _set_env(main, access | (job.env or {}))
-    config = agent_config(job)
+    _set_env(main, access | (launch.env or {}))
+    config = agent_config(launch)
     config.agent_port, config.metrics_port = ports.AGENT, ports.METRICS
-    config.engine_port = 0 if job.engine == "command" else ports.ENGINE
-    if job.runs_entrypoint:
+    config.engine_port = 0 if launch.engine == "command" else ports.ENGINE
+    if launch.runs_entrypoint:
         main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-        if member.aim is not None:
+        if member.target_index is not None:
             _set_env(
-                main, {"TF_CONFIG": tf_config(membership_of(record), Task(member.job, member.aim), is_stable=True)}
+                main,
+                {"TF_CONFIG": tf_config(membership_of(record), Task(member.job, member.target_index), is_stable=True)},
             )
         agent = _sidecar(pod, record.default_image)
         _set_env(agent, access)
     else:
         agent = main
         if main["image"] != record.default_image:
-            _inject(pod, main, record.default_image, with_numpy=job.engine == "numpy")
+            _inject(pod, main, record.default_image, with_numpy=launch.engine == "numpy")
             config.python.extend(INJECTED_PYTHON)
-        program = [*map(_literal, job.command)] if job.command else [*main.get("command", ()), *main.get("args", ())]
+        program = (
+            [*map(_literal, launch.command)] if launch.command else [*main.get("command", ()), *main.get("args", ())]
+        )
         main["command"], main["args"] = [*(config.python or ["python"]), *AGENT], program
-        _set_env(main, {"EAGERFLEET_LAST_WORDS": main.get("terminationMessagePath", "/dev/termination-log")})
-        if job.progress_timeout:
+        _set_env(main, {variables.LAST_WORDS: main.get("terminationMessagePath", "/dev/termination-log")})
+        if launch.progress_timeout:
             _mount_empty_dir(pod, main, "eagerfleet-scratch", SCRATCH)
-            _set_env(main, {"EAGERFLEET_SCRATCH": SCRATCH})
-    _set_env(agent, {"EAGERFLEET_AGENT": encode_config(config)})
+            _set_env(main, {variables.SCRATCH: SCRATCH})
+    _set_env(agent, {variables.AGENT_CONFIG: encode_config(config)})
     agent.setdefault("ports", []).append(METRICS_PORT)
     agent.setdefault("readinessProbe", _probe("ready", periodSeconds=2, timeoutSeconds=5, failureThreshold=1))
 
@@ -181,9 +187,9 @@ def _sidecar(pod: Object, image: str) -> Object:
 
 
 def _inject(pod: Object, main: Object, image: str, *, with_numpy: bool) -> None:
-    parts = [f"{BUNDLE}/{part}/." for part in ("agent", "numpy")[: 1 + with_numpy]]
+    parts = [f"{BUNDLE}/{part}/." for part in (["agent", "numpy"] if with_numpy else ["agent"])]
     copier = _our_container(pod, "eagerfleet-inject", image, ["cp", "-R", *parts, INJECTED])
-    # The task's own: that changes neither what the pod is scheduled by nor its quality of service.
+    # With the task's own resources, neither the pod's scheduling nor its quality of service changes.
     copier["resources"] = {
         kind: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
         for kind, amounts in main.get("resources", {}).items()

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from eagerfleet_operator.control.backend import ending_of
+from eagerfleet_operator.control.members import ending_of
 from eagerfleet_operator.kube.objects.owner import INDEX
 from eagerfleet_operator.kube.objects.pod_building import AGENT_CONTAINER, ENTRYPOINT, MAIN_CONTAINER
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.record import Cause
+from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import ports
 from eagerfleet_proto.stubs.control_pb2 import Exit
@@ -16,12 +16,13 @@ from eagerfleet_runtime.processes import describe_exit
 Object = dict[str, Any]
 
 MAX_LAST_LINES = 1024
-DELETED = Cause("Deleted", "its pod was deleted")
+DELETED = Cause(Reason.DELETED, "its pod was deleted")
 IMAGE_TROUBLES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 CONFIG_TROUBLES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
 
 
 def read_pod(pod: Object) -> Pod:
+    """What the planner needs to know of a pod."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     annotations = metadata.get("annotations") or {}
     name = annotations.get(MAIN_CONTAINER, spec["containers"][0]["name"])
@@ -47,6 +48,16 @@ def read_pod(pod: Object) -> Pod:
         program_exit=_program_exit(ended) if has_program_ended else None,
         index=int(index) if index.isdecimal() else None,
         is_stopped=is_over or spec.get("activeDeadlineSeconds") == 1,
+        is_node_unready=_is_node_unready(conditions),
+    )
+
+
+def _is_node_unready(conditions: Object) -> bool:
+    """The node controller marks the pods of a lost node as not ready, and changes no other condition."""
+    are_containers_ready = conditions.get("ContainersReady", {}).get("status") == "True"
+    ready = conditions.get("Ready", {})
+    return bool(
+        are_containers_ready and ready.get("status") == "False" and ready.get("reason") != "ReadinessGatesNotReady"
     )
 
 
@@ -63,10 +74,10 @@ def _unclaimed_since(pod: Object, conditions: Object) -> float | None:
 def _eviction(metadata: Object, status: Object, conditions: Object) -> Cause | None:
     disruption = conditions.get("DisruptionTarget", {})
     if disruption.get("status") == "True":
-        return Cause("Evicted", f"its pod was evicted: {disruption.get('message') or disruption.get('reason')}")
+        return Cause(Reason.EVICTED, f"its pod was evicted: {disruption.get('message') or disruption.get('reason')}")
     # The kubelet's own doing: pressure, shutdown, preemption, or a refusal to admit it.
     if status.get("phase") == "Failed" and status.get("reason"):
-        reason = "Evicted" if status.get("containerStatuses") and status.get("podIP") else "Rejected"
+        reason = Reason.EVICTED if status.get("containerStatuses") and status.get("podIP") else Reason.REJECTED
         return Cause(reason, f"its node ended it: {status['reason']}: {status.get('message', '')}")
     return DELETED if "deletionTimestamp" in metadata else None
 
@@ -75,14 +86,12 @@ def _ending(status: Object, ended: Object | None, containers: Object) -> Cause:
     if not ended:
         for name, container in containers.items():
             if (code := container.get("state", {}).get("terminated", {}).get("exitCode")) and name != AGENT_CONTAINER:
-                return Cause("InitFailed", f"its init container {name} {describe_exit(code)}", is_own=True)
-        return Cause("Killed", f"its pod is {status['phase']}")
+                return Cause(Reason.INIT_FAILED, f"its init container {name} {describe_exit(code)}")
+        return Cause(Reason.KILLED, f"its pod is {status['phase']}")
     if ended.get("reason") == "OOMKilled":
-        return Cause("OOMKilled", "its container ran out of memory", is_own=True)
+        return Cause(Reason.OOM_KILLED, "its container ran out of memory")
     if ended.get("reason") == "StartError":
-        return Cause(
-            "CannotStart", f"its container cannot start: {ended.get('message', '')[:MAX_LAST_LINES]}", is_own=True
-        )
+        return Cause(Reason.CANNOT_START, f"its container cannot start: {ended.get('message', '')[:MAX_LAST_LINES]}")
     return ending_of(ended["exitCode"], ended.get("message", "")[-2 * MAX_LAST_LINES :])
 
 
@@ -91,7 +100,7 @@ def _program_exit(ended: Object) -> Exit:
     return Exit(
         number=1,
         code=code,
-        reason="OOMKilled" if is_oom else "Signalled" if code > 128 else "Exited",
+        kind=Exit.OUT_OF_MEMORY if is_oom else Exit.SIGNALLED if code > 128 else Exit.EXITED,
         message="its command ran out of memory" if is_oom else f"its command {describe_exit(code)}",
         last_lines=ended.get("message", "").strip()[-MAX_LAST_LINES:],
         time=_time(ended["finishedAt"]) if ended.get("finishedAt") else 0,
@@ -101,13 +110,15 @@ def _program_exit(ended: Object) -> Exit:
 def _obstacle(conditions: Object, containers: Object) -> Cause | None:
     scheduled = conditions.get("PodScheduled", {})
     if scheduled.get("status") == "False":
-        return Cause("Unschedulable", scheduled.get("message") or scheduled.get("reason", ""))
+        return Cause(Reason.UNSCHEDULABLE, scheduled.get("message") or scheduled.get("reason", ""))
     for container in containers.values():
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in IMAGE_TROUBLES:
-            return Cause("ImagePull", f"cannot pull {container['image']}: {waiting.get('message', waiting['reason'])}")
+            return Cause(
+                Reason.IMAGE_PULL, f"cannot pull {container['image']}: {waiting.get('message', waiting['reason'])}"
+            )
         if waiting.get("reason") in CONFIG_TROUBLES:
             return Cause(
-                "ContainerConfig", f"container {container['name']}: {waiting.get('message', waiting['reason'])}"
+                Reason.CONTAINER_CONFIG, f"container {container['name']}: {waiting.get('message', waiting['reason'])}"
             )
     return None

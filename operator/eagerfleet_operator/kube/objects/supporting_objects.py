@@ -15,6 +15,8 @@ POD_GROUPS = {"volcano": "scheduling.volcano.sh/v1beta1", "scheduler-plugins": "
 
 
 class Place(NamedTuple):
+    """The kind and name of an object in the Cluster's namespace."""
+
     api_version: str
     kind: str
     plural: str
@@ -22,15 +24,17 @@ class Place(NamedTuple):
 
 
 def secret_place(name: str) -> Place:
+    """The place of a Secret."""
     return Place("v1", "Secret", "secrets", name)
 
 
 def secret(**values: str) -> Object:
+    """The content of a Secret with these values."""
     return {"data": {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}}
 
 
 def supporting_objects(owner: Owner, record: Record, key: str, operator_namespace: str) -> dict[Place, Object | None]:
-    """None for those that must not exist."""
+    """The content of each object, or None for one that must not exist."""
     spec, name = record.spec, owner.name
     policy = spec.network_policy or NetworkPolicy()
     service = {"selector": owner.selector("coordinator"), "ports": [_tcp(ports.COORDINATOR) | {"name": "grpc"}]}
@@ -68,6 +72,7 @@ def _tcp(port: int) -> Object:
 
 
 def network_policy(owner: Owner, policy: NetworkPolicy, operator_namespace: str) -> Object:
+    """Admits the Cluster's own pods and its clients, the operator to the control ports, and anyone to metrics."""
     own = {"matchLabels": owner.selector()}
     operator = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": operator_namespace}},

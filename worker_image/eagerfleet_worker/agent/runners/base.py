@@ -1,4 +1,4 @@
-"""What all engines have in common."""
+"""What all runners have in common."""
 
 import contextlib
 import os
@@ -6,45 +6,57 @@ import secrets
 import signal
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
 from eagerfleet_proto import rpc
-from eagerfleet_proto.stubs.control_pb2 import AgentConfig
+from eagerfleet_proto.control import variables
+from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Exit
 from eagerfleet_runtime import processes
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import tick
 from eagerfleet_worker.agent.runners.children import Child, Children
 from eagerfleet_worker.agent.state import State
 
-STANDALONE = Path(__file__).parents[3] / "eagerfleet_hooks"
+SIGKILL_CODE = 128 + signal.SIGKILL
 # TensorFlow's first redial after a loss otherwise waits a whole second.
 DEFAULT_ENV = {"PYTHONUNBUFFERED": "1", "TF_GRPC_DEFAULT_OPTIONS": "grpc.initial_reconnect_backoff_ms=100"}
 
 
 @dataclass(frozen=True)
 class End:
+    """How an engine ended."""
+
     code: int
-    reason: str
+    kind: Exit.Kind
     # Continues "its engine ...".
     how: str
 
 
 def hung(how: str) -> End:
-    return End(128 + signal.SIGKILL, "Hung", f"{how}, and was killed")
+    """The end of an engine that we kill, because of `how`."""
+    return End(SIGKILL_CODE, Exit.HUNG, f"{how}, and was killed")
+
+
+def ended_with(code: int) -> End:
+    """The end of an engine that exited by itself or by someone else's signal."""
+    return End(code, Exit.SIGNALLED if 128 < code <= 128 + signal.NSIG else Exit.EXITED, processes.describe_exit(code))
 
 
 async def exit_of(child: Child) -> End:
-    code = await child.exit()
-    return End(code, "Signalled" if 128 < code <= 128 + signal.NSIG else "Exited", processes.describe_exit(code))
+    """Waits for the child's exit."""
+    return ended_with(await child.exit())
 
 
 def new_incarnation() -> int:
+    """A number for one start of an engine. It is random and never zero, as in TensorFlow."""
     return secrets.randbelow(2**63 - 1) + 1
 
 
 class Runner(ABC):
+    """Runs one kind of engine, and keeps the agent's report on it up to date."""
+
     # What a failure's message calls it.
     noun = "engine"
     # The process group of a running command, which gets the signals that the agent is sent.
@@ -55,22 +67,32 @@ class Runner(ABC):
         self.config = config
         self.host = host
         self.children = children
-        self.env = DEFAULT_ENV | {name: value for name, value in os.environ.items() if name != "EAGERFLEET_AGENT"}
-        self.port = self.reserve(config.engine_port)
+        self.env = DEFAULT_ENV | {name: value for name, value in os.environ.items() if name != variables.AGENT_CONFIG}
+        self.port = self._reserve(config.engine_port)
 
-    def reserve(self, port: int = 0) -> Reservation:
+    def move_port(self) -> None:
+        """Takes a new port, where a process of the last attempt that was cut off will not look for the new one."""
+        old, self.port = self.port, self._reserve()
+        old.close()
+
+    def _reserve(self, port: int = 0) -> Reservation:
         reservation = Reservation(self.host, port)
         self.state.say(address=rpc.join_address(self.host, reservation.port))
         return reservation
 
     @abstractmethod
-    async def live(self) -> End:
-        """Warms up, takes up the slot once there is one, and returns when the process has ended or has to."""
+    async def live(self) -> End | None:
+        """Warms up, takes up the slot once there is one, and returns when the process has ended or has to be killed.
+
+        None means that it has to be killed for a restart of its group, which is no failure.
+        """
 
     async def stop(self) -> None:
+        """Kills what is left of one life."""
         await self.children.end_all()
 
     async def metrics(self) -> str:
+        """The engine's own Prometheus metrics, if it has any."""
         return ""
 
     async def frozen(self, pid: int) -> End:
@@ -84,8 +106,8 @@ class Runner(ABC):
             stopped = stopped + passed if is_stopped else 0.0
         return hung(f"was stopped for {self.state.failure_timeout:g} s")
 
-    async def keep_settled(self) -> None:
-        """For an engine that holds no copies: it has taken up an epoch as soon as the agent has."""
+    async def keep_settled(self) -> NoReturn:
+        """Reports each epoch as settled at once. For an engine that holds no copies of variables."""
         report = self.state.report
         while True:
             await self.state.until(lambda: report.incarnation and report.settled_epoch < report.epoch)

@@ -16,20 +16,26 @@ OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memor
 
 @dataclass(frozen=True)
 class Child:
+    """A process that the agent started."""
+
     pid: int
     # A shell's exit code.
     code: asyncio.Future[int]
 
     async def exit(self) -> int:
+        """Waits for its exit code. The wait can be cancelled and repeated."""
         return await asyncio.shield(self.code)
 
 
 class Children:
+    """Starts processes whose output goes through the agent."""
+
     def __init__(self) -> None:
         self.output = Output()
         self._reaper = processes.Reaper()
 
     def start(self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
+        """Starts a process in a group of its own. One that cannot be run ends at once, with a shell's code."""
         try:
             process = subprocess.Popen(
                 command,
@@ -48,6 +54,7 @@ class Children:
         return Child(process.pid, self._reaper.watch(process))
 
     async def end_all(self, apart_from: int | None = None) -> None:
+        """Kills every descendant, or all but one, and waits for their death."""
         await self._reaper.end(lambda process: process.pid != apart_from)
 
 

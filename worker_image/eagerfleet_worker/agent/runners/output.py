@@ -4,45 +4,77 @@ import asyncio
 import contextlib
 import os
 import select
-import threading
 import time
+from dataclasses import dataclass
+
+from eagerfleet_runtime import logs
+from eagerfleet_runtime.threads import exit_process, spawn
+from eagerfleet_runtime.timing import Deadline
 
 TAIL_BYTES = 1024
 TAIL_LINES = 8
+CHUNK_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0
+# Output is passed on in whole lines, so that the agent's log does not land inside one. A progress bar cannot wait.
+UNFINISHED_LINE_SECONDS = 0.05
+
+
+@dataclass
+class _Stream:
+    target: int
+    unfinished: bytes = b""
+    due: Deadline | None = None
 
 
 class Output:
+    """The pipes that an engine gets as its standard output and error."""
+
     def __init__(self) -> None:
         self.last_at = time.monotonic()
+        # True for long only while the reader of our own output pauses.
+        self.is_copying = False
         self._tail = b""
         pipes = [os.pipe(), os.pipe()]
         self.stdout, self.stderr = (into for _, into in pipes)
-        self._targets = {pipes[0][0]: 1, pipes[1][0]: 2}
-        self._is_copying = False
+        self._streams = {pipes[0][0]: _Stream(1), pipes[1][0]: _Stream(2)}
         # A thread, so that a slow reader of our output holds up the engine and not the heartbeats.
-        threading.Thread(target=self._copy, daemon=True).start()
+        spawn("engine output", self._copy, on_failure=exit_process)
 
     async def take_last_lines(self) -> str:
-        """Once the engine is dead: waits for what it still wrote."""
-        deadline = time.monotonic() + DRAIN_SECONDS
-        while (self._readable(0) or self._is_copying) and time.monotonic() < deadline:
+        """The end of a dead engine's output, for the report of its exit."""
+        deadline = Deadline(DRAIN_SECONDS)
+        while (self._readable(0) or self.is_copying or self._next_due()) and not deadline.has_passed:
             await asyncio.sleep(0.001)
         tail, self._tail = self._tail, b""
         return "\n".join(tail.decode(errors="replace").strip().splitlines()[-TAIL_LINES:])
 
     def _readable(self, timeout: float | None) -> list[int]:
-        return select.select(list(self._targets), [], [], timeout)[0]
+        return select.select(list(self._streams), [], [], timeout)[0]
+
+    def _next_due(self) -> Deadline | None:
+        return next((due for stream in self._streams.values() if (due := stream.due)), None)
 
     def _copy(self) -> None:
         while True:
-            sources = self._readable(None)
-            self._is_copying = True
-            for source in sources:
-                data = os.read(source, 1 << 16)
-                self._tail = (self._tail + data)[-TAIL_BYTES:]
-                with contextlib.suppress(OSError):
-                    while data:
-                        data = data[os.write(self._targets[source], data) :]
+            due = self._next_due()
+            readable = self._readable(due.left if due else None)
+            self.is_copying = True
+            for source, stream in self._streams.items():
+                self._pass_on(stream, os.read(source, CHUNK_BYTES) if source in readable else b"")
             self.last_at = time.monotonic()
-            self._is_copying = False
+            self.is_copying = False
+
+    def _pass_on(self, stream: _Stream, data: bytes) -> None:
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        data = stream.unfinished + data
+        end = data.rfind(b"\n") + 1
+        if not end and stream.due and (stream.due.has_passed or len(data) > CHUNK_BYTES):
+            end = len(data)
+        if end:
+            ready, stream.due = memoryview(data)[:end], None
+            with logs.standard_error().writing, contextlib.suppress(OSError):
+                while ready:
+                    ready = ready[os.write(stream.target, ready) :]
+        stream.unfinished = data[end:]
+        if stream.unfinished and not stream.due:
+            stream.due = Deadline(UNFINISHED_LINE_SECONDS)

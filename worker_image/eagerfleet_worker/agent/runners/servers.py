@@ -1,21 +1,19 @@
 """The `numpy` and `tensorflow` engines: servers that run for as long as the agent does."""
 
 import asyncio
-import base64
 import contextlib
 import importlib.util
-import json
 import shutil
 import sys
 from abc import abstractmethod
-from typing import Any
 
 import psutil
 
+from eagerfleet_hooks import channel
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_runtime.tasks import race, tick
-from eagerfleet_worker.agent.runners.base import STANDALONE, End, Runner, exit_of, hung, new_incarnation
-from eagerfleet_worker.agent.runners.link import Linked, start_linked
+from eagerfleet_worker.agent.runners.base import End, Runner, exit_of, hung, new_incarnation
+from eagerfleet_worker.agent.runners.channel import BOOT, Linked, start_linked
 
 # Threads that only wait for a deadlocked one still use a little.
 MIN_BUSY_SHARE = 0.02
@@ -23,6 +21,8 @@ METRICS_SECONDS = 2.0
 
 
 class Server(Runner):
+    """Runs a server process, and kills it if it stops answering on its channel."""
+
     _link: Linked | None = None
     _incarnation = 0
     _silence = 0.0
@@ -34,13 +34,14 @@ class Server(Runner):
     async def _instruct(self, link: Linked) -> None:
         """Tells the process what it needs of the membership, for as long as it lives."""
 
-    def _hear(self, message: dict[str, Any]) -> None:
-        if "warm" in message:
+    def _hear(self, message: channel.Message) -> None:
+        if isinstance(message, channel.Warm):
             self.state.say(is_warm=True)
-        if "serving" in message:
+        elif isinstance(message, channel.Serving):
             self.state.say(is_warm=True, incarnation=self._incarnation)
 
     async def live(self) -> End:
+        """Runs the server once. It starts before there is a slot, so that a spare is warm."""
         self._incarnation = new_incarnation()
         link = self._link = await self._start()
         pid = link.child.pid
@@ -54,6 +55,7 @@ class Server(Runner):
             link.writer.close()
 
     async def stop(self) -> None:
+        """Kills the server, after which the member is no longer warm."""
         await super().stop()
         self.state.say(is_warm=False)
 
@@ -67,7 +69,7 @@ class Server(Runner):
         while True:
             await self.state.until(lambda: self.state.report.is_warm)
             await asyncio.sleep(self.state.membership.heartbeat)
-            await link.send(ping=True)
+            await link.send(channel.Ping())
 
     async def _unresponsive(self, pid: int) -> End:
         """A long op can keep the engine from answering, but it then uses the processor. A deadlock does not."""
@@ -99,25 +101,31 @@ def _is_asleep(pid: int) -> bool:
 
 
 class NumpyServer(Server):
+    """Runs our own engine, and passes every epoch on to it."""
+
     _metrics: asyncio.Future[str] | None = None
     # The first epoch that this process was told of with a slot.
     _seated_epoch = 0
 
     async def _start(self) -> Linked:
         config = self.config
-        settings = {
-            "host": self.host if config.is_local else "::" if ":" in self.host else "0.0.0.0",
-            "port": self.port.port,
-            "incarnation": self._incarnation,
-            "member": self.state.member,
-            "file_roots": list(config.file_roots),
-            "kernel_modules": list(config.kernel_modules),
-        }
         self._seated_epoch = 0
         command = [*(config.python or [sys.executable]), "-P", "-m", "eagerfleet_worker.numpy_engine"]
-        return await start_linked(self.children, command, self.env | {"EAGERFLEET_ENGINE": json.dumps(settings)})
+        return await start_linked(self.children, command, self.env)
+
+    def _configuration(self) -> channel.Configure:
+        everywhere = "::" if ":" in self.host else "0.0.0.0"
+        return channel.Configure(
+            host=self.host if self.config.is_local else everywhere,
+            port=self.port.port,
+            incarnation=self._incarnation,
+            member=self.state.member,
+            file_roots=list(self.config.file_roots),
+            kernel_modules=list(self.config.kernel_modules),
+        )
 
     async def _instruct(self, link: Linked) -> None:
+        await link.send(self._configuration())
         state, sent = self.state, Membership()
         while True:
             await state.until(lambda: state.membership.epoch > sent.epoch)  # noqa: B023
@@ -125,17 +133,17 @@ class NumpyServer(Server):
             # Until the record names this very process, nobody else knows of it, and it can restore nothing.
             if not self._seated_epoch and state.slot and state.slot.incarnation == self._incarnation:
                 self._seated_epoch = sent.epoch
-            encoded = base64.b64encode(update.SerializeToString()).decode()
-            await link.send(update=encoded, task=state.task, peer_key=state.peer_key.hex())
+            await link.send(channel.Update(update.SerializeToString(), str(state.task or ""), state.peer_key))
 
-    def _hear(self, message: dict[str, Any]) -> None:
+    def _hear(self, message: channel.Message) -> None:
         super()._hear(message)
-        if 0 < self._seated_epoch <= message.get("settled", 0):
-            self.state.say(settled_epoch=max(message["settled"], self.state.report.settled_epoch))
-        if "metrics" in message and self._metrics and not self._metrics.done():
-            self._metrics.set_result(message["metrics"])
+        if isinstance(message, channel.Settled) and 0 < self._seated_epoch <= message.epoch:
+            self.state.say(settled_epoch=max(message.epoch, self.state.report.settled_epoch))
+        elif isinstance(message, channel.Metrics) and self._metrics and not self._metrics.done():
+            self._metrics.set_result(message.text)
 
     async def metrics(self) -> str:
+        """Asks the engine. Empty if it does not answer in time."""
         if not self._link:
             return ""
         if not self._metrics or self._metrics.done():
@@ -143,23 +151,25 @@ class NumpyServer(Server):
         answer = self._metrics
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(METRICS_SECONDS):
-                await self._link.send(metrics=True)
+                await self._link.send(channel.AskMetrics())
                 return await asyncio.shield(answer)
         return ""
 
 
 class TensorFlowServer(Server):
+    """Runs a stock TensorFlow server in the image's own Python."""
+
     async def _start(self) -> Linked:
         is_ours = self.config.is_local and importlib.util.find_spec("tensorflow")
         python = sys.executable if is_ours else shutil.which("python3") or "python"
-        return await start_linked(self.children, [python, str(STANDALONE / "tensorflow_server.py")], self.env)
+        return await start_linked(self.children, [python, BOOT, "tensorflow_server"], self.env)
 
     async def _instruct(self, link: Linked) -> None:
-        # Late, like TensorFlow itself: no other engine needs these stubs.
+        # Imported here, since no other engine needs these stubs.
         from eagerfleet_proto.tensorflow.serverdef import direct_addresses, server_def
 
         state = self.state
         task = await state.until(lambda: state.task)
         definition = server_def(direct_addresses(state.membership) | {task: state.report.address}, task)
-        await link.send(server_def=base64.b64encode(definition.SerializeToString()).decode())
+        await link.send(channel.Serve(definition.SerializeToString()))
         await self.keep_settled()

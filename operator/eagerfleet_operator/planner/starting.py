@@ -1,0 +1,52 @@
+"""Starts a Cluster once it may run, and stops it when it is suspended or loses its admission."""
+
+from dataclasses import replace
+
+from eagerfleet_operator.planner import restarts
+from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.planner.retiring import retire
+from eagerfleet_operator.state.lifecycle import Queued, Starting, Stopping, Suspended
+from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_proto.control.version import PROTOCOL
+
+SUSPENDED = Cause(Reason.SUSPENDED, "the Cluster was suspended")
+NOT_ADMITTED = Cause(Reason.QUEUED, "the Cluster lost its admission")
+
+
+def start_or_stop(draft: Draft) -> None:
+    """Takes every step between the states `Queued`, `Starting`, `Stopping` and `Suspended` that is due."""
+    is_suspended = draft.spec.suspend
+    may_run = draft.observed.is_admitted and not is_suspended
+    if draft.record.is_active and not may_run:
+        _stop(draft, SUSPENDED if is_suspended else NOT_ADMITTED)
+    state = draft.record.state
+    is_idle = isinstance(state, Queued | Suspended) or (isinstance(state, Stopping) and _has_stopped(draft, may_run))
+    if is_idle and may_run:
+        _start(draft)
+    elif is_idle:
+        draft.enter(Suspended() if is_suspended else Queued())
+
+
+def _start(draft: Draft) -> None:
+    # No old pod is left, so this is the one moment at which a Cluster can move to another image and protocol.
+    record = draft.record
+    image = draft.observed.image or record.default_image
+    if (record.default_image, record.protocol) != (image, PROTOCOL):
+        draft.note(Reason.UPGRADED, f"coordinators and agents now come from {image}")
+    draft.record = replace(record, state=Starting(draft.now), default_image=image, protocol=PROTOCOL)
+    for slot in draft.active_slots():
+        draft.put(replace(slot, address="", vacant_since=draft.now))
+    restarts.begin_first_attempt(draft)
+
+
+def _stop(draft: Draft, cause: Cause) -> None:
+    draft.note(cause.reason, f"{cause.message}, so all its tasks are stopped")
+    draft.record = replace(draft.record, state=Stopping(cause), brake_until=None)
+    for member in list(draft.members.values()):
+        if not (member.is_coordinator and draft.observed.is_local):
+            retire(draft, member.name, cause)
+
+
+def _has_stopped(draft: Draft, may_run: bool) -> bool:
+    # A pod that cannot be deleted keeps the Cluster from being called suspended, but not from starting again.
+    return not draft.stopping and (may_run or draft.observed.pods.keys() <= draft.members.keys())

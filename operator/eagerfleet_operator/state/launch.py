@@ -1,0 +1,72 @@
+"""What a member is started with. The record keeps it, so that an edit of the spec cannot change what already runs."""
+
+import hashlib
+import json
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+from eagerfleet_operator.spec.model import Engine, Foreign, Spec, task_container
+
+# The job of the coordinator's member. No job of a user's can have this name.
+COORDINATOR = "-"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The part of a job that its pods are built from. A job rolls when this changes, and at no other edit."""
+
+    engine: Engine = "numpy"
+    command: list[str] | None = None
+    env: dict[str, str] | None = None
+    preload: list[str] | None = None
+    progress_timeout: str | None = None
+    final_exit_codes: list[int] | None = None
+    file_roots: list[str] | None = None
+    kernels: list[str] | None = None
+    image: str | None = None
+    resources: Foreign | None = None
+    template: Foreign | None = None
+    # Whether TF_CONFIG names stable addresses. None for servers, which have no TF_CONFIG.
+    is_stable: bool | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """Its key in the record. Defaults are left out, so that a release which adds a field rolls nothing."""
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:10]
+
+    @property
+    def is_command(self) -> bool:
+        """Whether it runs the user's program, and not one of the two servers."""
+        return self.engine == "command"
+
+    @property
+    def container(self) -> Foreign:
+        """The template's container in which the task runs."""
+        return task_container(self.template)
+
+    @cached_property
+    def runs_entrypoint(self) -> bool:
+        """Whether the kubelet starts the program. Such a pod serves one slot and one attempt, and cannot be a spare."""
+        return self.is_command and not self.command and not self.container.get("command")
+
+
+def launch_of(spec: Spec, name: str) -> Launch:
+    """What a new member of that job, or a new coordinator, is started with."""
+    if name == COORDINATOR:
+        return Launch(template=spec.coordinator.template if spec.coordinator else None)
+    job = spec.jobs[name]
+    return Launch(
+        engine=job.engine,
+        command=job.command,
+        env=job.env,
+        preload=job.preload,
+        progress_timeout=job.progress_timeout,
+        final_exit_codes=job.final_exit_codes,
+        file_roots=job.file_roots,
+        kernels=job.kernels,
+        image=job.image,
+        resources=job.resources.to_json() if job.resources else None,
+        template=job.template,
+        is_stable=spec.is_stable if job.engine == "command" else None,
+    )

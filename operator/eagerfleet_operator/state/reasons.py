@@ -1,0 +1,188 @@
+"""Every reason that status or an Event can give, with who pays for it and what a user can do about it."""
+
+import enum
+from dataclasses import dataclass
+from typing import Self
+
+
+class Payer(enum.Enum):
+    """Who pays when a member ends for some reason."""
+
+    # Preemption and the like, and all reasons that are no failure.
+    NOBODY = enum.auto()
+    # If the member never registered, the job's next pods are delayed, so that they are not created without pause.
+    JOB = enum.auto()
+    # The task's own failure, which counts towards `backoffLimit`.
+    TASK = enum.auto()
+
+
+_WAIT = "This passes by itself, usually within seconds."
+_FIX_PROGRAM = "Read the task's last lines and its log, and fix the program."
+_RECREATE = "A Cluster that has ended stays so: delete it and apply it again."
+
+
+class Reason(enum.StrEnum):
+    """Why something happened. The values are stored in records and shown to users, so none may change."""
+
+    payer: Payer
+    advice: str
+
+    def __new__(cls, word: str, payer: Payer = Payer.NOBODY, advice: str = "") -> Self:
+        """Makes a member from its word, its payer and its advice."""
+        reason = str.__new__(cls, word)
+        reason._value_, reason.payer, reason.advice = word, payer, advice
+        return reason
+
+    # An engine or a pod failed by itself.
+    EXITED = "Exited", Payer.TASK
+    SIGNALLED = "Signalled", Payer.TASK
+    HUNG = "Hung", Payer.TASK
+    OOM_KILLED = "OOMKilled", Payer.TASK
+    INIT_FAILED = "InitFailed", Payer.TASK
+    CANNOT_START = (
+        "CannotStart",
+        Payer.TASK,
+        "Check that the image has what the job's `engine`, `preload` and `kernels` import.",
+    )
+
+    # A member was lost.
+    DELETED = "Deleted"
+    EVICTED = "Evicted"
+    NODE_LOST = "NodeLost"
+    GONE = "Gone", Payer.JOB
+    KILLED = "Killed", Payer.JOB
+    NEVER_REGISTERED = "NeverRegistered", Payer.JOB
+    REJECTED = "Rejected", Payer.JOB
+    SILENT = "Silent", Payer.JOB
+    TERMINATED = "Terminated", Payer.JOB
+
+    # A pod cannot start.
+    CONTAINER_CONFIG = (
+        "ContainerConfig",
+        Payer.JOB,
+        "Create the Secret, ConfigMap or volume that the template names, or correct the template.",
+    )
+    IMAGE_PULL = "ImagePull", Payer.JOB, "Check the job's `image`, and the `imagePullSecrets` of its template."
+    NAME_TAKEN = "NameTaken", Payer.JOB, "Rename the Cluster, or remove the object that is in the way."
+    QUOTA_EXCEEDED = (
+        "QuotaExceeded",
+        Payer.JOB,
+        "Raise the namespace's ResourceQuota, or ask for fewer tasks, spares or resources.",
+    )
+    REFUSED = "Refused", Payer.JOB, "Change the job's `template` so that the namespace's admission rules accept it."
+    UNSCHEDULABLE = (
+        "Unschedulable",
+        Payer.JOB,
+        "Free or add nodes, or lower the job's `resources` or loosen its template's constraints.",
+    )
+
+    # What the operator did or saw.
+    ACCEPTED = "Accepted"
+    AVOIDING_NODE = "AvoidingNode"
+    COORDINATOR_LOST = "CoordinatorLost"
+    FINISHED = "Finished"
+    RECOVERED = "Recovered"
+    REPLACED = "Replaced"
+    RESTARTING = "Restarting"
+    ROLLED = "Rolled"
+    SCALED = "Scaled"
+    UNNEEDED = "Unneeded"
+    UP_TO_DATE = "UpToDate"
+    UPGRADED = "Upgraded"
+
+    # The state of a Cluster.
+    READY = "Ready"
+    QUEUED = "Queued"
+    STARTING = "Starting", Payer.NOBODY, _WAIT
+    UPDATING = "Updating", Payer.NOBODY, _WAIT
+    RESTORING = "Restoring", Payer.NOBODY, _WAIT
+    STOPPING = "Stopping", Payer.NOBODY, _WAIT
+    LEAVING = "Leaving", Payer.NOBODY, "It goes once its successor is warm and its variables are handed over."
+    SUSPENDED = "Suspended", Payer.NOBODY, "Set `spec.suspend` to false."
+    BACK_OFF = "BackOff", Payer.NOBODY, _FIX_PROGRAM
+    BAD_LINK = (
+        "BadLink",
+        Payer.NOBODY,
+        "Check the network between the two, and any NetworkPolicy. `eagerfleet replace` moves a task.",
+    )
+    BRAKING = (
+        "Braking",
+        Payer.NOBODY,
+        "Check the network between the coordinator and the tasks. If they stay silent they are replaced.",
+    )
+    OUT_OF_TOUCH = "OutOfTouch", Payer.NOBODY, "If it stays silent for `failureTimeout`, it is replaced."
+    COORDINATOR_UNAVAILABLE = (
+        "CoordinatorUnavailable",
+        Payer.NOBODY,
+        "If this lasts, check that the operator's pod can reach the coordinator's.",
+    )
+    COORDINATOR_UNREACHABLE = (
+        "CoordinatorUnreachable",
+        Payer.NOBODY,
+        "Let the operator's pod reach this Cluster's pods on ports 7470 and 7471: check NetworkPolicies and any mesh.",
+    )
+
+    # How a Cluster ended.
+    SUCCEEDED = "Succeeded"
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
+    FINAL_EXIT_CODE = "FinalExitCode", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
+    DEADLINE_EXCEEDED = "DeadlineExceeded", Payer.NOBODY, f"Raise `activeDeadline`. {_RECREATE}"
+    START_TIMEOUT = (
+        "StartTimeout",
+        Payer.NOBODY,
+        f"Remove what kept the pod from starting, or raise `startTimeout`. {_RECREATE}",
+    )
+
+    # Why the operator cannot look after a Cluster.
+    API_UNAVAILABLE = "ApiUnavailable", Payer.NOBODY, "Repairs resume when the API server answers again."
+    INTERNAL_ERROR = "InternalError", Payer.NOBODY, "The operator tries again. Its log has the traceback to report."
+    INVALID_SPEC = (
+        "InvalidSpec",
+        Payer.NOBODY,
+        "Correct the field that is named. Until then, the last good spec stays in force.",
+    )
+    OPERATOR_UNAVAILABLE = (
+        "OperatorUnavailable",
+        Payer.NOBODY,
+        "Check the operator's pods and their log, and that it watches this namespace.",
+    )
+    UNCONFIRMED = (
+        "Unconfirmed",
+        Payer.NOBODY,
+        "Check that the coordinator's pod and the operator run, and that you may port-forward to pods.",
+    )
+    UNREADABLE_RECORD = (
+        "UnreadableRecord",
+        Payer.NOBODY,
+        "Run the release of the operator that wrote the record, or a later one.",
+    )
+    UPGRADE_NEEDED = (
+        "UpgradeNeeded",
+        Payer.NOBODY,
+        "Save its keys and variables. Set `spec.suspend` to true, wait for the phase Suspended, and set it to false.",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """A reason, and a sentence about this case of it."""
+
+    reason: Reason
+    message: str
+    # The end of the task's output, if it failed.
+    last_lines: str = ""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this is the task's own failure, as opposed to preemption and the like."""
+        return self.reason.payer is Payer.TASK
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that happened, for the log and for an Event."""
+
+    reason: Reason
+    message: str
+    is_warning: bool = False
+    recovery_seconds: float | None = None
