@@ -146,6 +146,22 @@ def test_a_mismatch_is_an_error_on_all_and_the_group_goes_on(odd_call):
         lambda member: member.all_reduce([1j], "min"),
         lambda member: member.all_reduce([1], "median"),
         lambda member: member.broadcast([1], 2),
+        lambda member: member.broadcast([[1], [1, 2]], 0),
+    ],
+)
+def test_a_call_that_one_member_cannot_make_fails_for_all_and_keeps_them_in_step(call):
+    with group_of(2) as members:
+        own, others = on_all(members, lambda m: call(m) if m is members[0] else m.all_reduce(1.0, "mean"))
+        assert isinstance(own, ValueError)
+        assert isinstance(others, ef.CollectiveError)
+        assert "worker/0 called" in str(others) and "which failed there" in str(others)
+        assert [str(error) for error in on_all(members, call)] == [str(own)] * 2
+        assert on_all(members, lambda member: member.all_reduce(3, "sum")) == [6, 6]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
         lambda member: member.send([1], 0, ""),
         lambda member: member.send([1], 1, "k" * 2000),
         lambda member: member.receive(-1, ""),

@@ -41,6 +41,12 @@ def test_the_calls_of_a_group(shared):
     assert np.concatenate([got for *_, got in shared.each(range(3), ring)]).tolist() == [2, 0, 1]
 
 
+def test_an_integer_loss_on_one_rank_does_not_shift_later_means(shared):
+    for error in shared.each(range(3), "group.all_reduce(0 if group.rank == 1 else 0.0, 'mean')"):
+        assert isinstance(error, ef.CollectiveError)
+    assert shared.each(range(3), "group.all_reduce(100.0, 'mean')") == [100] * 3
+
+
 @pytest.mark.parametrize("process", ["enginePid", "pid"])
 def test_survivors_of_a_death_regroup_with_the_successor(shared, process):
     shared[1].start(SUM)

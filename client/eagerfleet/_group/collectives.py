@@ -1,12 +1,14 @@
 """The collectives themselves, over one mesh.
 
 Each begins with every member telling every other what it is about to do. So if any two differ, all find out, before
-bulk data moves. A small array travels with that announcement.
+bulk data moves. A small array travels with that announcement. A member that cannot make its call announces that
+instead: if it stayed silent, its next call would be paired with the others' present one.
 """
 
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -33,9 +35,13 @@ INLINE_BYTES = 128 << 10
 BLOCK_BYTES = 8 << 20
 SHARE_BYTES = 512 << 10
 MAX_KEY_CHARACTERS = 1024
+MAX_REASON_CHARACTERS = 300
 MAX_EARLY_MESSAGES = 1024
 MAX_EARLY_BYTES = 1 << 30
 NOTHING = memoryview(b"")
+# The call that a member announces when it waits to leave, and the reason that its peers are given once it has left.
+LEAVING = "leave"
+LEFT = "has left the group"
 
 
 class Collectives:
@@ -49,9 +55,13 @@ class Collectives:
 
     def all_reduce(self, array: ArrayLike, op: str, label: str = "") -> Array:
         """Reduces the members' arrays in the order of their ranks, so that all get the same bits."""
-        source = _prepare(array)
-        _check_reduction(op, source.dtype)
-        mesh, result = self.mesh, self._allocate(source.shape, source.dtype)
+        try:
+            source = _prepare(array)
+            _check_reduction(op, source.dtype)
+            mesh, result = self.mesh, self._allocate(source.shape, source.dtype)
+        except Exception as error:
+            self.refuse("all_reduce", error)
+            raise
         is_small = source.nbytes * (mesh.size - 1) <= INLINE_BYTES
         with mesh.operation(), np.errstate(all="ignore"):
             inline = self._announce(f"all_reduce({op}){label}", source, _bytes(source) if is_small else NOTHING)
@@ -92,9 +102,13 @@ class Collectives:
 
     def broadcast(self, array: ArrayLike, root: int) -> Array:
         """Gives every member a copy of the root's array."""
-        source, mesh = _prepare(array), self.mesh
-        self._check_rank(root)
-        result = self._allocate(source.shape, source.dtype)
+        try:
+            source, mesh = _prepare(array), self.mesh
+            self._check_rank(root)
+            result = self._allocate(source.shape, source.dtype)
+        except Exception as error:
+            self.refuse("broadcast", error)
+            raise
         if mesh.rank == root:
             result[...] = source
         view = _bytes(result)
@@ -124,8 +138,12 @@ class Collectives:
 
     def all_gather(self, array: ArrayLike, label: str = "") -> Array:
         """Stacks all members' arrays by rank. Members must agree on `label` too."""
-        source, mesh = _prepare(array), self.mesh
-        result = self._allocate((mesh.size, *source.shape), source.dtype)
+        try:
+            source, mesh = _prepare(array), self.mesh
+            result = self._allocate((mesh.size, *source.shape), source.dtype)
+        except Exception as error:
+            self.refuse("all_gather", error)
+            raise
         result[mesh.rank] = source
         with mesh.operation():
             self._announce(f"all_gather{label}", source)
@@ -136,6 +154,16 @@ class Collectives:
         """Returns once every member has announced a barrier."""
         with self.mesh.operation():
             self._announce("barrier", None)
+
+    def refuse(self, call: str, error: Exception) -> None:
+        """Takes part in a collective that this member cannot make, so that it fails for the others too."""
+        with self.mesh.operation(), suppress(CollectiveError):
+            self._announce(f"{call}, which failed there: {str(error)[:MAX_REASON_CHARACTERS]!r}", None)
+
+    def leave(self) -> None:
+        """Waits until every member is leaving. One that makes another call gets MembershipChanged instead."""
+        with self.mesh.operation():
+            self._announce(LEAVING, None)
 
     def send(self, array: ArrayLike, to: int, key: str) -> None:
         """Writes one message to a peer, which keeps it until it asks for that key."""
@@ -175,6 +203,8 @@ class Collectives:
         mesh.transfer(outgoing, {peer: read(peer) for peer in mesh.peers})
         for peer, (theirs, _) in announced.items():
             if theirs != text:
+                if theirs == LEAVING.encode():
+                    raise MembershipChanged(f"{mesh.names[peer]} {LEFT}")
                 raise CollectiveError(
                     f"{mesh.names[mesh.rank]} called {text.decode()}, but {mesh.names[peer]} called {theirs.decode()}"
                 )
