@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         MembershipChanged,
         OpError,
         PermissionDeniedError,
+        StateLostError,
         TaskLostError,
         VariableLostError,
     )
@@ -55,6 +56,7 @@ _HOMES = {
     "ParallelDevice": "._eager.parallel",
     "PermissionDeniedError": "._errors",
     "RunMetadata": "._eager.trace",
+    "StateLostError": "._errors",
     "TaskLostError": "._errors",
     "TaskState": "._coordination.client",
     "Tensor": "._eager.tensor",
@@ -90,6 +92,7 @@ __all__ = [
     "ParallelDevice",
     "PermissionDeniedError",
     "RunMetadata",
+    "StateLostError",
     "TaskLostError",
     "TaskState",
     "Tensor",

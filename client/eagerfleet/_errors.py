@@ -26,6 +26,10 @@ class VariableLostError(Error):
     """Every copy of a variable is gone: its tasks were lost together, or it was deleted."""
 
 
+class StateLostError(Error):
+    """An `Elastic` run was finished by tasks that have since exited, so this task cannot get its final state."""
+
+
 class DeadlineExceededError(Error, TimeoutError):
     """A wait ran out of time. It is also a TimeoutError."""
 

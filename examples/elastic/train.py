@@ -52,7 +52,7 @@ def train(group):
     for step in elastic.run(take_step, until=STEPS):
         if group.rank == 0:
             print(f"step {step} on {group.size} tasks: loss {elastic.state['loss']:.4f}", flush=True)
-    # A task that starts after the others have finished has nothing to show.
+    # A task that starts after the others have exited has no state to show.
     if elastic.step == STEPS:
         print(f"digest {hashlib.sha256(elastic.state['weights']).hexdigest()} after {STEPS} steps", flush=True)
 

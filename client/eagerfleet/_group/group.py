@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from eagerfleet._cluster.follower import Follower
 from eagerfleet._coordination.calls import CoordinatorCalls, deadline_after
 from eagerfleet._coordination.client import call
 from eagerfleet._errors import DeadlineExceededError, Error, MembershipChanged
-from eagerfleet._group.collectives import Array, Collectives
+from eagerfleet._group.collectives import LEFT, Array, Collectives
 from eagerfleet._group.linking import Credentials, Linker
 from eagerfleet._group.mesh import Mesh
 from eagerfleet._group.recycler import Recycler
@@ -75,6 +76,8 @@ class Group:
         self._lock = threading.Lock()
         self._is_closed = False
         self._failure = ""
+        # Runs at the normal end of the `with` block. A finished `Elastic` sets it, to keep its state available.
+        self._before_leaving: Callable[[], None] | None = None
         self._membership = Membership()
         self._lineup = Lineup()
         self._collectives = Collectives(Mesh(0, ["this task"], {}, timeout))
@@ -99,8 +102,15 @@ class Group:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            # Peers that wait to leave must expect a successor, so this is not announced as leaving.
+            self._leave(f"stopped with {kind.__name__}")
+        try:
+            if kind is None and self._before_leaving and not self._is_closed:
+                self._before_leaving()
+        finally:
+            self.close()
 
     def all_reduce(self, array: ArrayLike, op: Literal["sum", "mean", "prod", "min", "max"] = "sum") -> Array:
         """Combines all members' arrays, element by element. Every member gets the same bits."""
@@ -153,7 +163,7 @@ class Group:
         """Leaves the group for good. The other members' calls that need this one raise MembershipChanged."""
         with self._lock:
             self._is_closed = True
-        self._leave("has left the group")
+        self._leave(LEFT)
         self._calls.close()
         self._follower.close()
 
