@@ -42,6 +42,7 @@ def as_format_1(record):
         if "target_index" in member:
             member["aim"] = member.pop("target_index")
     for slot in new["slots"]:
+        assert not any(slot.pop(name) for name in ("successor", "successor_incarnation", "successor_address"))
         starts = slot.pop("starts")
         slot |= {"restarts": max(starts - 1, 0), "has_run": starts > 0}
         if "fatal_failure" in slot:

@@ -37,7 +37,7 @@ class CheckedWorld(World):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.unseated, self.harmed, self.states_seen = set(), set(), set()
-        self.coordinators_wronged = 0
+        self.coordinators_wronged, self.has_copies = 0, True
         # Also those that have been deleted in this step.
         self.started = {}
 
@@ -80,6 +80,10 @@ class CheckedWorld(World):
             held = [each.member for each in before.slots if each.incarnation and each.member not in self.harmed]
             reports = [self.started[name].report for name in held if not self.started[name].is_command]
             assert all(each.settled_epoch >= before.epoch or not each.incarnation for each in reports), "copies at risk"
+            heir = self.holders().get(str(slot.task))
+            assert not heir or heir == slot.successor or not self.started[slot.member].report.has_copies, (
+                "copies at risk"
+            )
 
     def _check_members(self, before, after):
         earlier = {member.name: member for member in before.members}

@@ -58,6 +58,8 @@ class World:
         # The operator reaches the API server, but no pod.
         self.is_operator_cut = False
         self.is_admitted = True
+        # Whether the `numpy` tasks hold variables with copies.
+        self.has_copies = False
         self._cut_since = {}
         # An obstacle for the pods of a job, or of all.
         self.obstacles = {}
@@ -187,7 +189,15 @@ class World:
             report.attempt, report.incarnation = slot.attempt, 0 if slot.is_held else report.incarnation
         elif not report.incarnation and self._may_start(process, membership.holders.get(member)):
             report.incarnation = self.random.getrandbits(60) + 1
-        report.settled_epoch = membership.epoch if slot and report.incarnation else 0
+        report.has_copies = self.has_copies and bool(slot) and not process.is_command
+        if not slot or not report.incarnation:
+            report.settled_epoch = 0
+        elif not slot.successor_incarnation or self._is_serving(slot.successor_incarnation):
+            report.settled_epoch = membership.epoch
+
+    def _is_serving(self, incarnation):
+        reachable = (each for each in self.processes.values() if each.is_alive and each.pod.node not in self.cut_nodes)
+        return any(each.report.incarnation == incarnation for each in reachable)
 
     def _may_start(self, process, task):
         exits, membership = process.report.exits, self._pushed

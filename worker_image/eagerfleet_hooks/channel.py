@@ -85,6 +85,11 @@ class Settled(Message):
 
 
 @dataclass(frozen=True)
+class HasCopies(Message):
+    """From a `numpy` engine, when it first holds a copy of a variable."""
+
+
+@dataclass(frozen=True)
 class Metrics(Message):
     """From a `numpy` engine, in Prometheus's text format."""
 

@@ -36,6 +36,8 @@ class Draft:
         self.wake_at: float | None = None
         self._launches = self.record.launches | {launch.digest: launch for launch in self.wanted.values()}
         self._holdings = {slot.member: task for task, slot in self.slots.items() if slot.member}
+        # The slot that each named successor is to take.
+        self.successions = {slot.successor: task for task, slot in self.slots.items() if slot.successor}
 
     def is_due_else_wake(self, time: float) -> bool:
         """Whether that time has come. If it has not, the planner asks to be run again then."""
@@ -51,14 +53,22 @@ class Draft:
         """Adds a slot, or replaces the one of the same task."""
         if old := self.slots.get(slot.task):
             self._holdings.pop(old.member, None)
+            self.successions.pop(old.successor, None)
         if slot.member:
             self._holdings[slot.member] = slot.task
+        if slot.successor:
+            self.successions[slot.successor] = slot.task
         self.slots[slot.task] = slot
 
     def remove(self, task: Task) -> None:
-        """Removes a slot that has no holder."""
-        assert not self.slots[task].member
-        del self.slots[task]
+        """Removes a slot that has no holder and no successor."""
+        slot = self.slots.pop(task)
+        assert not slot.member and not slot.successor
+
+    def end_succession(self, member: str) -> None:
+        """Takes the member's name from the slot whose successor it is, if there is one."""
+        if task := self.successions.get(member):
+            self.put(self.slots[task].succeeded_by())
 
     def note(self, reason: Reason, message: str) -> None:
         """Adds an Event."""

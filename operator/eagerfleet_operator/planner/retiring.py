@@ -14,6 +14,7 @@ def retire(draft: Draft, name: str, cause: Cause) -> None:
     """Takes any slot from the member, fences it, and has its pod deleted."""
     if slot := draft.slot_of(name):
         draft.put(slot.vacated(cause.message, draft.now))
+    draft.end_succession(name)
     member = draft.members.pop(name)
     # Without a pod there is nothing to wait for. If one is just being created, it will be deleted as a stray.
     if name in draft.observed.pods:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from eagerfleet_operator.planner import engines, losses
 from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control import restart_budget
@@ -21,7 +22,7 @@ def fill_vacancies(draft: Draft) -> None:
                 continue
             fitting = [each for each in warm.get(slot.job, ()) if _fits(draft, each, slot, takes_any)]
             if fitting:
-                best = min(fitting, key=draft.is_outdated)
+                best = min(fitting, key=lambda each: (draft.is_outdated(each), each.name in draft.successions))
                 warm[slot.job].remove(best)
                 _seat(draft, slot, best)
 
@@ -31,6 +32,7 @@ def hand_over(draft: Draft) -> None:
     for slot in draft.active_slots():
         if slot.member in draft.observed.unwanted:
             draft.put(replace(slot, is_replacement_asked=True))
+    _review_successors(draft)
     due = [(slot, cause) for slot in draft.active_slots() if (cause := reason_to_go(draft, slot))]
     warm = _warm_standbys(draft) if due else {}
     # A roll can wait, and the others cannot. Within each, the highest index goes first, as in scaling down.
@@ -44,10 +46,9 @@ def hand_over(draft: Draft) -> None:
         if draft.wanted[slot.job].runs_entrypoint:
             # Its successor cannot be a spare, so the old pod goes first.
             losses.vacate(draft, draft.slots[slot.task], cause)
-        elif successor := next((each for each in warm.get(slot.job, ()) if not draft.is_outdated(each)), None):
+        elif successor := _successor_for(draft, slot, warm.get(slot.job, [])):
             warm[slot.job].remove(successor)
-            losses.vacate(draft, draft.slots[slot.task], cause)
-            _seat(draft, draft.slots[slot.task], successor)
+            _pass_on(draft, draft.slots[slot.task], successor, cause)
 
 
 def reason_to_go(draft: Draft, slot: Slot) -> Cause | None:
@@ -77,6 +78,35 @@ def have_copies_settled(draft: Draft) -> bool:
     return True
 
 
+def _successor_for(draft: Draft, slot: Slot, warm: list[Member]) -> Member | None:
+    if slot.successor:
+        return next((each for each in warm if each.name == slot.successor), None)
+    return next((each for each in warm if not draft.is_outdated(each) and each.name not in draft.successions), None)
+
+
+def _pass_on(draft: Draft, slot: Slot, successor: Member, cause: Cause) -> None:
+    """A holder with copies goes only once its successor has them, so that a fault meanwhile loses nothing."""
+    old, new = draft.observed.report(slot.member), draft.observed.sightings[successor.name].report
+    needs_copies = old and old.has_copies and draft.launch(successor).engine == "numpy"
+    if needs_copies and (slot.successor, slot.successor_incarnation) != (successor.name, new.incarnation):
+        draft.put(slot.succeeded_by(successor.name, new.incarnation, new.address))
+    else:
+        losses.vacate(draft, slot, cause)
+        _seat(draft, draft.slots[slot.task], successor)
+
+
+def _review_successors(draft: Draft) -> None:
+    """The holder does not settle until its successor has the copies, so one that cannot take them must not stay."""
+    for name, task in list(draft.successions.items()):
+        slot, report = draft.slots[task], draft.observed.report(name)
+        is_needed = slot.is_active and (not slot.member or reason_to_go(draft, slot))
+        if not is_needed or draft.is_outdated(draft.members[name]):
+            # It would miss later writes, so it cannot go back to being a spare.
+            retire(draft, name, Cause(Reason.UNNEEDED, "it was a successor that is no longer needed"))
+        elif report and report.incarnation != slot.successor_incarnation:
+            draft.end_succession(name)
+
+
 def _may_roll(draft: Draft) -> bool:
     """A roll waits while any task is down, apart from outdated ones, which the roll itself may cure."""
     causes = [reason_to_go(draft, slot) for slot in draft.active_slots() if not slot.incarnation]
@@ -94,11 +124,15 @@ def _warm_standbys(draft: Draft) -> dict[str, list[Member]]:
 def _fits(draft: Draft, member: Member, slot: Slot, takes_any: bool) -> bool:
     if draft.launch(member).runs_entrypoint:
         return (member.target_index, member.attempt) == (slot.index, draft.attempt_of(slot))
-    return takes_any or member.target_index == slot.index
+    return takes_any or member.name == slot.successor or (not slot.successor and member.target_index == slot.index)
 
 
 def _seat(draft: Draft, slot: Slot, member: Member) -> None:
     report = draft.observed.sightings[member.name].report
     draft.members[member.name] = replace(member, state=MemberState.HOLDING)
-    draft.put(slot.seated(member, draft.node_of(member), max((end.number for end in report.exits), default=0)))
+    draft.end_succession(member.name)
+    if passed_over := draft.slots[slot.task].successor:
+        retire(draft, passed_over, Cause(Reason.UNNEEDED, "another standby took the slot that it was to take"))
+    exits = max((end.number for end in report.exits), default=0)
+    draft.put(draft.slots[slot.task].seated(member, draft.node_of(member), exits))
     engines.adopt(draft, draft.slots[slot.task], report)

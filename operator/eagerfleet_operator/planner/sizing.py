@@ -42,8 +42,8 @@ def _remove_slots(draft: Draft) -> None:
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
     if leaving and (not could_hold_copies or have_copies_settled(draft)):
         for slot in leaving:
-            if slot.member in draft.members:
-                retire(draft, slot.member, Cause(Reason.SCALED, "its slot was scaled away"))
+            for member in {slot.member, slot.successor} & draft.members.keys():
+                retire(draft, member, Cause(Reason.SCALED, "its slot was scaled away"))
             draft.remove(slot.task)
 
 

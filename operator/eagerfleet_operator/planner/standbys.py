@@ -54,8 +54,14 @@ def _restock_spares(draft: Draft, job: str, standbys: list[Member], vacant: list
     spares = max(draft.spec.jobs[job].spares, 1 if Reason.ROLLED in reasons else 0)
     wanted = spares + len(vacant) + len(reasons) - reasons.count(Reason.ROLLED)
     by_index = {slot.index: slot for slot in vacant}
-    # The most useful first: warm, then made for a vacant slot, then oldest.
-    standbys.sort(key=lambda member: (not draft.observed.is_warm(member.name), member.target_index not in by_index))
+    # The most useful first: named as a successor, then warm, then made for a vacant slot, then oldest.
+    standbys.sort(
+        key=lambda member: (
+            member.name not in draft.successions,
+            not draft.observed.is_warm(member.name),
+            member.target_index not in by_index,
+        )
+    )
     _retire_all(draft, standbys[wanted:])
     if len(standbys) < wanted and _may_enlist(draft, job):
         targeted = {member.target_index for member in standbys}

@@ -84,6 +84,10 @@ class Slot:
     is_finished: bool = False
     failed_at: tuple[float, ...] = ()
     exits_counted: int = 0
+    # The standby that is being given the holder's copies of variables.
+    successor: str = ""
+    successor_incarnation: int = 0
+    successor_address: str = ""
     # How often an engine has started in this slot, in any member.
     starts: int = 0
     # The first epoch that named this incarnation.
@@ -118,6 +122,10 @@ class Slot:
             exits_counted=exits_so_far,
             vacant_since=None,
         )
+
+    def succeeded_by(self, member: str = "", incarnation: int = 0, address: str = "") -> Self:
+        """With this successor named, or with none."""
+        return replace(self, successor=member, successor_incarnation=incarnation, successor_address=address)
 
     def vacated(self, loss: str, now: float) -> Self:
         """Without its holder."""

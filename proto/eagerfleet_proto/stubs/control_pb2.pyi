@@ -18,7 +18,7 @@ CONTACT_QUIET: Contact
 CONTACT_SILENT: Contact
 
 class Slot(_message.Message):
-    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine")
+    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address")
     JOB_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,8 @@ class Slot(_message.Message):
     FAILED_AT_FIELD_NUMBER: _ClassVar[int]
     EXITS_COUNTED_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
+    SUCCESSOR_INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    SUCCESSOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     job: str
     index: int
     member: str
@@ -51,7 +53,9 @@ class Slot(_message.Message):
     failed_at: _containers.RepeatedScalarFieldContainer[float]
     exits_counted: int
     engine: str
-    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ...) -> None: ...
+    successor_incarnation: int
+    successor_address: str
+    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("name", "engine", "size", "is_unlisted")
@@ -132,7 +136,7 @@ class Exit(_message.Message):
     def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
 
 class AgentReport(_message.Message):
-    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt")
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies")
     AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     IS_WARM_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +149,7 @@ class AgentReport(_message.Message):
     UNREACHED_FIELD_NUMBER: _ClassVar[int]
     ENGINE_PID_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    HAS_COPIES_FIELD_NUMBER: _ClassVar[int]
     agent_address: str
     address: str
     is_warm: bool
@@ -157,7 +162,8 @@ class AgentReport(_message.Message):
     unreached: _containers.RepeatedScalarFieldContainer[str]
     engine_pid: int
     attempt: int
-    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ...) -> None: ...
+    has_copies: bool
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ...) -> None: ...
 
 class Sighting(_message.Message):
     __slots__ = ("member", "contact", "report")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from eagerfleet_hooks.channel import AskMetrics, Channel, Configure, Metrics, Ping, Serving, Settled, Update
+from eagerfleet_hooks.channel import AskMetrics, Channel, Configure, HasCopies, Metrics, Ping, Serving, Settled, Update
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import MembershipUpdate
 
@@ -36,6 +36,10 @@ class AgentLink:
     def report_settled(self, epoch: int) -> None:
         """Says that every copy which this task should hold or hand over under `epoch` is in place."""
         self._channel.send(Settled(epoch))
+
+    def report_copies(self) -> None:
+        """Says that the engine holds a copy of a variable. Only then is a successor named before a replacement."""
+        self._channel.send(HasCopies())
 
     def follow(self, on_seat: Callable[[Seat], None], metrics: Callable[[], str]) -> None:
         """Answers the agent until it is gone. `on_seat` must not block: silence here counts as a hang."""

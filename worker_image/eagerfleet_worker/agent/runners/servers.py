@@ -57,7 +57,7 @@ class Server(Runner):
     async def stop(self) -> None:
         """Kills the server, after which the member is no longer warm."""
         await super().stop()
-        self.state.say(is_warm=False)
+        self.state.say(is_warm=False, has_copies=False)
 
     async def _listen(self, link: Linked) -> None:
         while True:
@@ -139,6 +139,8 @@ class NumpyServer(Server):
         super()._hear(message)
         if isinstance(message, channel.Settled) and 0 < self._seated_epoch <= message.epoch:
             self.state.say(settled_epoch=max(message.epoch, self.state.report.settled_epoch))
+        elif isinstance(message, channel.HasCopies):
+            self.state.say(has_copies=True)
         elif isinstance(message, channel.Metrics) and self._metrics and not self._metrics.done():
             self._metrics.set_result(message.text)
 
