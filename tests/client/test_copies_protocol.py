@@ -13,9 +13,9 @@ from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_worker.numpy_engine.agent_link import Seat
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
 from eagerfleet_worker.numpy_engine.copies import holder, ops
 from eagerfleet_worker.numpy_engine.copies.peers import NotYetError, Peers
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
 
 ZERO, ONE = np.array(0), np.array(1)
 MAX_TASKS = 4

@@ -13,7 +13,7 @@ from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_runtime.processes import raise_file_limit
-from eagerfleet_worker.numpy_engine.eager import limits
+from eagerfleet_worker.numpy_engine import limits
 from eagerfleet_worker.numpy_engine.transport import frames
 from eagerfleet_worker.numpy_engine.transport.frames import DATA, END_HEADERS, HEADERS, frame
 from tests.eager.wire import STREAM, A, Session, metric, outcome, raw_connection, refused

@@ -22,7 +22,7 @@ from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensorflow import attrs, checkpoint, tensors
 from eagerfleet_proto.tensorflow.checkpoint import table
 from eagerfleet_proto.tensorflow.tensors import ResourceHandle, Shape
-from eagerfleet_worker.numpy_engine.kernels.families.lists import TensorList
+from eagerfleet_worker.numpy_engine.kernels.variants import TensorList
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 MEMORY_LIMIT = 4 << 20

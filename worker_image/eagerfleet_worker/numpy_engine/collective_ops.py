@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,10 +33,10 @@ from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs.coordination_pb2 import Enrolment, Lineup, Peer
 from eagerfleet_proto.tensorflow.tensors import check_size
-
-if TYPE_CHECKING:
-    from eagerfleet_worker.numpy_engine.agent_link import Seat
-    from eagerfleet_worker.numpy_engine.eager.engine import Engine, OpCall
+from eagerfleet_worker.numpy_engine.agent_link import Seat
+from eagerfleet_worker.numpy_engine.eager.engine import Engine
+from eagerfleet_worker.numpy_engine.eager.host import Host
+from eagerfleet_worker.numpy_engine.eager.provided_ops import OpCall
 
 DEFAULT_TIMEOUT = 300.0
 # How long one enrolment waits, and so how soon a task that waits for its group notices a cancellation.
@@ -47,7 +47,7 @@ MAX_GROUPS = 256
 MAX_IDLE_LINKS = 256
 MERGE_OPS = {"Add": "sum", "Mul": "prod", "Min": "min", "Max": "max"}
 
-Body = Callable[[Collectives, "OpCall"], Array]
+Body = Callable[[Collectives, OpCall], Array]
 
 
 class GroupName(NamedTuple):
@@ -62,7 +62,7 @@ class GroupName(NamedTuple):
 def install(engine: Engine) -> None:
     groups = Groups(engine)
     engine.on_seat(groups.on_seat)
-    engine.serve(ENROL, Registrar(engine).enrol)
+    engine.serve(ENROL, Registrar(engine.host).enrol)
     bodies = {"Reduce": _reduce, "Gather": _gather, "BcastSend": _broadcast_send, "BcastRecv": _broadcast_receive}
     for name, body in bodies.items():
         first_key = 0 if name == "BcastRecv" else 1
@@ -72,14 +72,14 @@ def install(engine: Engine) -> None:
 class Registrar:
     """Task 0's part: tells each group's members of one another."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._changed = threading.Condition()
         self._waiting: dict[GroupName, dict[int, tuple[Peer, Lineup]]] = {}
 
     def enrol(self, request: Enrolment) -> Lineup:
-        self._engine.wait_for_task(LAG_SECONDS)
-        seat = self._engine.seat
+        self._host.wait_for_task(LAG_SECONDS)
+        seat = self._host.seat
         if seat is None or not hmac.compare_digest(request.proof, _prove(request, seat.peer_key)):
             raise StatusError(Code.UNAUTHENTICATED, "Only a member of the Cluster can enrol in a group")
         name, lineup = GroupName(request.group_size, request.group_key, request.instance_key), Lineup()
@@ -110,6 +110,7 @@ class Group:
 class Groups:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._host = engine.host
         self._lock = threading.Lock()
         # The one used longest ago comes first.
         self._groups: dict[GroupName, Group] = {}
@@ -203,8 +204,8 @@ class Groups:
             if loss := _find_loss(lineup, self._seat()[0].membership):
                 raise MembershipChanged(loss)
 
-        with Linker(self._engine.config.host) as linker:
-            me = Peer(index=task.number, incarnation=self._engine.config.incarnation, address=linker.address)
+        with Linker(self._host.config.host) as linker:
+            me = Peer(index=task.number, incarnation=self._host.config.incarnation, address=linker.address)
             request = Enrolment(group_size=size, group_key=name.key, instance_key=name.instance, peer=me)
             request.proof = _prove(request, seat.peer_key)
             registrar, patience = slots[0].address, seat.membership.settings.failure_timeout
@@ -217,7 +218,7 @@ class Groups:
         return lineup, Mesh(rank, [str(Task(task.job, peer.index)) for peer in lineup.peers], links, DEFAULT_TIMEOUT)
 
     def _await_enough_tasks(self, size: int) -> tuple[Seat, Task]:
-        self._engine.wait_for_task(LAG_SECONDS)
+        self._host.wait_for_task(LAG_SECONDS)
         deadline = time.monotonic() + LAG_SECONDS
         while True:
             seat, task = self._seat()
@@ -233,7 +234,7 @@ class Groups:
         raise invalid(f"A group has 1 to {MAX_GROUP_SIZE} of the {len(tasks)} tasks of job {task.job}, not {size}")
 
     def _seat(self) -> tuple[Seat, Task]:
-        seat = self._engine.seat
+        seat = self._host.seat
         if seat is None or seat.task is None:
             raise StatusError(Code.UNAVAILABLE, "This engine holds no slot")
         return seat, seat.task

@@ -1,20 +1,14 @@
 """Variables that outlive their task, because other tasks hold copies. `holder` explains the protocol."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from eagerfleet_proto.control import copies_rpc
 from eagerfleet_worker.numpy_engine.copies.holder import Holder
 from eagerfleet_worker.numpy_engine.copies.ops import Ops
 from eagerfleet_worker.numpy_engine.copies.peers import Peers
-
-if TYPE_CHECKING:
-    from eagerfleet_worker.numpy_engine.eager.engine import Engine
+from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 
 def install(engine: Engine) -> None:
-    holder = Holder(Peers(engine.config.incarnation, engine.client.call), engine.take_over_settling())
+    holder = Holder(Peers(engine.host.config.incarnation, engine.host.client.call), engine.take_over_settling())
     engine.on_seat(holder.take_seat)
     engine.serve(copies_rpc.STORE, holder.store)
     engine.serve(copies_rpc.FIND, holder.find)

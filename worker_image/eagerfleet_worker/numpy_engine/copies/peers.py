@@ -12,9 +12,9 @@ from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs import copies_pb2 as pb
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.tensors import Array
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.copies.placement import View
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
 
 CALL_SECONDS = 60.0
 ASKED_AT_ONCE = 16

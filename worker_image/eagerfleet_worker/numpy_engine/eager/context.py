@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.rpc import Method, Received, Sent
@@ -14,15 +14,12 @@ from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
 from eagerfleet_proto.tensorflow.tensors import DType, Value
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager import rendezvous
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
+from eagerfleet_worker.numpy_engine.eager.host import Host
 from eagerfleet_worker.numpy_engine.eager.view import View, device_named
 from eagerfleet_worker.numpy_engine.kernels import Environment
-
-if TYPE_CHECKING:
-    from eagerfleet_worker.numpy_engine.eager.engine import Engine
-    from eagerfleet_worker.numpy_engine.eager.functions.library import Function
 
 
 class Remote(NamedTuple):
@@ -50,8 +47,8 @@ Argument = Value | Remote | Packed
 
 
 class Context:
-    def __init__(self, engine: Engine, request: pb.CreateContextRequest, view: View, env: Environment) -> None:
-        self.engine = engine
+    def __init__(self, host: Host, request: pb.CreateContextRequest, view: View, env: Environment) -> None:
+        self.host = host
         self.id = request.context_id
         self.view_id = request.context_view_id
         self.view = view
@@ -62,9 +59,6 @@ class Context:
         self.scope = Scope()
         # By op id and output. A promise stands for a tensor that is yet to be received.
         self.handles: dict[tuple[int, int], Any] = {}
-        self.functions: dict[str, Function] = {}
-        # Single ops that are ready to run, by their device, name and attributes; the latest used comes last.
-        self.prepared: dict[bytes, Any] = {}
         self._peers: dict[Task, Scope] = {}
 
     def update(self, view: View) -> None:
@@ -75,11 +69,10 @@ class Context:
 
     def close(self, why: str) -> None:
         error = StatusError(Code.ABORTED, f"Unable to find a context_id matching {self.id} any more: {why}")
-        self.engine.rendezvous.close_all(self, error)
+        self.host.rendezvous.close_all(self, error)
         for scope in (self.scope, *self._peers.values()):
             scope.cancel(error)
-        for held in (self.handles, self.functions, self.prepared):
-            held.clear()
+        self.handles.clear()
 
     def call(self, task: Task | None, method: Method[Sent, Received], request: Sent) -> Promise[Received]:
         """Fails when the task is replaced, even if it never answers. Failing the promise cancels the call."""
@@ -89,7 +82,7 @@ class Context:
         if task not in self.view.addresses:
             self._peers.pop(task, None)
             raise invalid(f"{task.tf_name} is an unknown device: the cluster has no such task")
-        return scope.bind(self.engine.client.call(self.view.addresses[task], method, request, _origin(task)))
+        return scope.bind(self.host.client.call(self.view.addresses[task], method, request, _origin(task)))
 
     def enqueue(self, task: Task | None, *items: pb.QueueItem) -> Promise[pb.EnqueueResponse]:
         return self.call(task, eager_rpc.ENQUEUE, pb.EnqueueRequest(context_id=self.id, queue=items))
@@ -97,8 +90,8 @@ class Context:
     def receive(self, step_id: int, key: str, scope: Scope) -> Promise[rendezvous.Sent]:
         sender = device_named(key.partition(";")[0]).owner
         if sender == self.view.task:
-            rendezvous.check_sender(key, self.engine.config.incarnation)
-            return scope.bind(self.scope.bind(self.engine.rendezvous.receive(step_id, key, lambda value: value)))
+            rendezvous.check_sender(key, self.host.config.incarnation)
+            return scope.bind(self.scope.bind(self.host.rendezvous.receive(step_id, key, lambda value: value)))
         call = self.call(sender, eager_rpc.RECV_TENSOR, pb.RecvTensorRequest(step_id=step_id, rendezvous_key=key))
         return scope.bind(call).then(lambda reply: None if reply.is_dead else tensors.decode(reply.tensor))
 

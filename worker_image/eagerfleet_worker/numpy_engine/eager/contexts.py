@@ -4,29 +4,48 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import Any
 
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
-from eagerfleet_worker.numpy_engine.eager import limits
+from eagerfleet_worker.numpy_engine import limits
 from eagerfleet_worker.numpy_engine.eager.context import Context
+from eagerfleet_worker.numpy_engine.eager.functions.library import Function, Library
+from eagerfleet_worker.numpy_engine.eager.host import Host
 from eagerfleet_worker.numpy_engine.eager.view import View
 from eagerfleet_worker.numpy_engine.kernels import Environment, Resources
 
-if TYPE_CHECKING:
-    from eagerfleet_worker.numpy_engine.eager.engine import Engine
+
+class ClientContext(Context):
+    """A context, with the functions that its client has registered and a cache of its ops."""
+
+    def __init__(self, host: Host, request: pb.CreateContextRequest, view: View, env: Environment) -> None:
+        super().__init__(host, request, view, env)
+        self.functions: dict[str, Function] = {}
+        # Single ops with their kernels bound, by device, name and attributes. The most recently used comes last.
+        self.prepared: dict[bytes, Any] = {}
+
+    def library(self) -> Library:
+        """Resolves the names of ops and functions. It is not stored, since that would make a reference cycle."""
+        return Library(self, self.functions)
+
+    def close(self, why: str) -> None:
+        """Also drops the functions and the cache."""
+        super().close(why)
+        self.functions.clear()
+        self.prepared.clear()
 
 
 class Contexts:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._lock = threading.RLock()
-        self._by_id: dict[int, Context] = {}
+        self._by_id: dict[int, ClientContext] = {}
 
-    def all(self) -> list[Context]:
+    def all(self) -> list[ClientContext]:
         return list(self._by_id.values())
 
-    def use(self, context_id: int) -> Context:
+    def use(self, context_id: int) -> ClientContext:
         context = self._by_id.get(context_id)
         if not context:
             raise StatusError(
@@ -37,11 +56,11 @@ class Contexts:
         context.used_at = time.monotonic()
         return context
 
-    def create(self, request: pb.CreateContextRequest) -> Context:
-        engine = self._engine
-        view = View.of(request.server_def, request.cluster_device_attributes, engine.config.incarnation)
-        resources = Resources() if request.server_def.default_session_config.isolate_session_state else engine.resources
-        context = Context(engine, request, view, Environment(str(view.device), resources, engine.config.file_roots))
+    def create(self, request: pb.CreateContextRequest) -> ClientContext:
+        host = self._host
+        view = View.of(request.server_def, request.cluster_device_attributes, host.config.incarnation)
+        resources = Resources() if request.server_def.default_session_config.isolate_session_state else host.resources
+        context = ClientContext(host, request, view, Environment(str(view.device), resources, host.config.file_roots))
         with self._lock:
             if older := self._by_id.get(context.id):
                 if context.view_id < older.view_id:
@@ -52,11 +71,11 @@ class Contexts:
                     self._close(other, "another client cleared the existing contexts")
             if len(self._by_id) >= limits.CONTEXTS:
                 raise limits.exceeded(limits.CONTEXTS, "contexts")
-            engine.rendezvous.open(context.step_id, context)
+            host.rendezvous.open(context.step_id, context)
             self._by_id[context.id] = context
         return context
 
-    def update(self, request: pb.UpdateContextRequest) -> Context:
+    def update(self, request: pb.UpdateContextRequest) -> ClientContext:
         with self._lock:
             context = self.use(request.context_id)
             if request.context_view_id != context.view_id + 1:
@@ -64,7 +83,7 @@ class Contexts:
                     f"Context {context.id} is at view {context.view_id}, and cannot go to {request.context_view_id}"
                 )
             if request.HasField("server_def"):
-                incarnation = self._engine.config.incarnation
+                incarnation = self._host.config.incarnation
                 context.update(
                     View.of(request.server_def, request.cluster_device_attributes, incarnation, context.view)
                 )
@@ -85,6 +104,6 @@ class Contexts:
                 if 0 < context.keep_alive < now - context.used_at:
                     self._close(context, f"it was idle for {context.keep_alive} s")
 
-    def _close(self, context: Context, why: str) -> None:
+    def _close(self, context: ClientContext, why: str) -> None:
         del self._by_id[context.id]
         context.close(why)

@@ -1,86 +1,63 @@
 """The parts of the engine, and the hooks by which copies and collectives extend it."""
 
-import threading
 import time
 from collections.abc import Callable, Sequence
 
-from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.tensorflow.tensors import Value
 from eagerfleet_worker.numpy_engine.agent_link import EngineConfig, Seat
-from eagerfleet_worker.numpy_engine.eager import threads
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager.contexts import Contexts
-from eagerfleet_worker.numpy_engine.eager.metrics import Metrics
+from eagerfleet_worker.numpy_engine.eager.host import Host
 from eagerfleet_worker.numpy_engine.eager.provided_ops import OpCall, ProvidedOp
-from eagerfleet_worker.numpy_engine.eager.rendezvous import Rendezvous
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
 from eagerfleet_worker.numpy_engine.eager.service import Service
-from eagerfleet_worker.numpy_engine.kernels import KernelTable, Resources
-from eagerfleet_worker.numpy_engine.transport.client import Client
 from eagerfleet_worker.numpy_engine.transport.server import Server
-
-__all__ = ["Engine", "OpCall"]
 
 COLLECTION_SECONDS = 0.5
 
 
 class Engine:
     def __init__(self, config: EngineConfig, report_settled: Callable[[int], None]) -> None:
-        self.config = config
-        self.seat: Seat | None = None
-        self.kernels = KernelTable(config.kernel_modules)
-        self.provided: dict[str, ProvidedOp] = {}
-        # What the contexts share that are not isolated.
-        self.resources = Resources()
-        self.rendezvous = Rendezvous()
-        self.contexts = Contexts(self)
-        self.metrics = Metrics()
-        self.client = Client()
-        self._server = Server(self.metrics.observe)
-        self._has_task = threading.Event()
+        self.host = Host(config)
+        self._contexts = Contexts(self.host)
+        self._server = Server(self.host.metrics.observe)
         self._seat_callbacks: list[Callable[[Seat], object]] = []
         self._report_settled = report_settled
         self._settles_at_once = True
-        Service(self, self._server)
+        Service(self.host, self._contexts, self._server)
 
     def start(self) -> None:
-        self._server.listen(self.config.host, self.config.port)
+        self._server.listen(self.host.config.host, self.host.config.port)
         threads.spawn(self._collect_idle_contexts)
 
     def take_seat(self, seat: Seat) -> None:
-        older, self.seat = self.seat, seat
-        if seat.task:
-            self._has_task.set()
+        older = self.host.seat
+        self.host.take_seat(seat)
         for address in _held_addresses(older) - _held_addresses(seat):
-            threads.spawn(lambda address=address: self.client.disconnect(address, "The task has left the Cluster"))  # type: ignore[misc]
+            threads.spawn(lambda address=address: self.host.client.disconnect(address, "The task has left the Cluster"))  # type: ignore[misc]
         for callback in self._seat_callbacks:
             callback(seat)
         if self._settles_at_once:
             self._report_settled(seat.membership.epoch)
 
-    def wait_for_task(self, timeout: float) -> Task | None:
-        if not self._has_task.is_set():
-            threads.step_aside()
-            self._has_task.wait(timeout)
-        return self.seat.task if self.seat else None
-
     def render_metrics(self) -> str:
-        contexts = self.contexts.all()
+        contexts = self._contexts.all()
         gauges = {
             "contexts": ("Open contexts", len(contexts)),
             "handles": ("Tensors kept for clients", sum(len(context.handles) for context in contexts)),
             "functions": ("Registered functions", sum(len(context.functions) for context in contexts)),
-            "steps": ("Contexts and runs of functions that can send tensors", len(self.rendezvous)),
-            "shared_resources": ("Variables and other resources shared by name", len(self.resources.named)),
+            "steps": ("Contexts and runs of functions that can send tensors", len(self.host.rendezvous)),
+            "shared_resources": ("Variables and other resources shared by name", len(self.host.resources.named)),
             "connections": ("Connections from clients and peers", len(self._server.connections)),
         }
-        return self.metrics.render(gauges)
+        return self.host.metrics.render(gauges)
 
     def _collect_idle_contexts(self) -> None:
         while True:
             time.sleep(COLLECTION_SECONDS)
-            self.contexts.collect_idle()
+            self._contexts.collect_idle()
 
     # Hooks
 
@@ -104,7 +81,7 @@ class Engine:
 
     def call(self, address: str, method: Method[Sent, Received], request: Sent, timeout: float) -> Received:
         """Calls a peer. Raises StatusError, and does so at once when the peer leaves the Cluster."""
-        promise = self.client.call(address, method, request)
+        promise = self.host.client.call(address, method, request)
         try:
             return Scope().wait(promise, timeout)
         finally:
@@ -117,7 +94,7 @@ class Engine:
             threads.step_aside()
             return run(call)
 
-        self.provided[op] = ProvidedOp(run_aside, outputs)
+        self.host.provided[op] = ProvidedOp(run_aside, outputs)
 
 
 def _held_addresses(seat: Seat | None) -> set[str]:

@@ -12,14 +12,14 @@ from eagerfleet_proto.status import StatusError, invalid
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensorflow import attrs, tensors
 from eagerfleet_proto.tensorflow.eager_rpc import INLINE_OP_ID
-from eagerfleet_worker.numpy_engine.eager.context import Argument, Context, Invocation, Packed, Remote, unknown_handle
-from eagerfleet_worker.numpy_engine.eager.functions import executor, library
-from eagerfleet_worker.numpy_engine.eager.functions.library import Library
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
+from eagerfleet_worker.numpy_engine.eager.context import Argument, Invocation, Packed, Remote, unknown_handle
+from eagerfleet_worker.numpy_engine.eager.contexts import ClientContext
+from eagerfleet_worker.numpy_engine.eager.functions import executor
 from eagerfleet_worker.numpy_engine.eager.functions.plan import Left
 from eagerfleet_worker.numpy_engine.eager.functions.program import PRIMITIVES, Kind, transfer_key
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
 from eagerfleet_worker.numpy_engine.eager.rendezvous import Sent
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
 from eagerfleet_worker.numpy_engine.eager.view import device_named
 
 MAX_PREPARED = 2048
@@ -32,7 +32,7 @@ Reply = pb.QueueResponse | pb.RunComponentFunctionResponse
 Pending = Promise[None] | None
 
 
-def run_item(context: Context, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope) -> Pending:
+def run_item(context: ClientContext, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope) -> Pending:
     match item.WhichOneof("item"):
         case "operation":
             return _run_operation(context, item.operation, reply, scope)
@@ -46,11 +46,11 @@ def run_item(context: Context, item: pb.QueueItem, reply: pb.QueueResponse, scop
                 context.handles[sent.op_id, index] = tensors.decode(tensor)
         case "cleanup_function":
             if item.cleanup_function.step_id != context.step_id:
-                context.engine.rendezvous.close(item.cleanup_function.step_id)
+                context.host.rendezvous.close(item.cleanup_function.step_id)
         case "register_function":
-            library.register(context, item.register_function)
+            context.library().register(item.register_function)
         case "remove_function":
-            library.remove(context, item.remove_function.function_name)
+            context.library().remove(item.remove_function.function_name)
         case "send_packed_handle":
             context.handles[item.send_packed_handle.op_id, 0] = _pack(context, item.send_packed_handle, scope)
         case None:
@@ -60,16 +60,16 @@ def run_item(context: Context, item: pb.QueueItem, reply: pb.QueueResponse, scop
 
 
 def run_component(
-    context: Context, operation: pb.Operation, numbers: Sequence[int], reply: Reply, scope: Scope
+    context: ClientContext, operation: pb.Operation, numbers: Sequence[int], reply: Reply, scope: Scope
 ) -> Promise[None]:
     """Runs this task's part of a function that another has split, and keeps its results under `numbers`."""
-    rendezvous, step_id, op_id = context.engine.rendezvous, operation.func_step_id, operation.id
-    context.engine.metrics.functions += 1
+    rendezvous, step_id, op_id = context.host.rendezvous, operation.func_step_id, operation.id
+    context.host.metrics.functions += 1
     rendezvous.open(step_id, context)
     # However this part fails, the others must not go on waiting for its tensors.
     withdraw = scope.on_cancel(partial(rendezvous.abort, step_id))
     _check_device(context, operation.device)
-    function = Library(context).find(operation.name)
+    function = context.library().find(operation.name)
     arguments = context.bring(_arguments(context, operation, scope), scope)
     program = function.component(arguments)
     if numbers and len(numbers) != program.results:
@@ -85,7 +85,7 @@ def run_component(
     return run.then(finish)
 
 
-def _arguments(context: Context, operation: pb.Operation, scope: Scope) -> list[Argument]:
+def _arguments(context: ClientContext, operation: pb.Operation, scope: Scope) -> list[Argument]:
     try:
         return [
             tensors.decode(each.tensor) if each.HasField("tensor") else context.look_up(each.remote_handle, scope)
@@ -95,13 +95,15 @@ def _arguments(context: Context, operation: pb.Operation, scope: Scope) -> list[
         raise StatusError(error.code, f"{operation.name}: {error}") from None
 
 
-def _check_device(context: Context, name: str) -> None:
+def _check_device(context: ClientContext, name: str) -> None:
     view = context.view
     if view.find(name, view.device) != view.device:
         raise invalid(f"The device {name} is not on this task, which is {view.task.tf_name}")
 
 
-def _keep(context: Context, op_id: int, results: Sequence[Any], reply: Reply, numbers: Sequence[int] = ()) -> None:
+def _keep(
+    context: ClientContext, op_id: int, results: Sequence[Any], reply: Reply, numbers: Sequence[int] = ()
+) -> None:
     for index, result in enumerate(results):
         if op_id == INLINE_OP_ID:
             tensors.encode(
@@ -113,7 +115,7 @@ def _keep(context: Context, op_id: int, results: Sequence[Any], reply: Reply, nu
             context.handles[op_id, numbers[index] if numbers else index] = result
 
 
-def _run_operation(context: Context, operation: pb.Operation, reply: pb.QueueResponse, scope: Scope) -> Pending:
+def _run_operation(context: ClientContext, operation: pb.Operation, reply: pb.QueueResponse, scope: Scope) -> Pending:
     if operation.is_component_function:
         return run_component(context, operation, (), reply, scope)
     name, op_id = operation.name, operation.id
@@ -121,7 +123,7 @@ def _run_operation(context: Context, operation: pb.Operation, reply: pb.QueueRes
     if operation.is_function or name in context.functions:
         _run_function(context, operation, inputs, reply, scope)
         return None
-    context.engine.metrics.ops += 1
+    context.host.metrics.ops += 1
     for each in inputs:
         if isinstance(each, _NOT_PLAIN):
             inputs = [*context.bring(inputs, scope)]
@@ -136,7 +138,7 @@ def _run_operation(context: Context, operation: pb.Operation, reply: pb.QueueRes
     return None
 
 
-def _prepared(context: Context, operation: pb.Operation) -> Any:
+def _prepared(context: ClientContext, operation: pb.Operation) -> Any:
     """Strips the operation of all that differs between two calls."""
     operation.ClearField("op_inputs")
     operation.id = 0
@@ -146,7 +148,7 @@ def _prepared(context: Context, operation: pb.Operation) -> Any:
         _check_device(context, operation.device)
         with _naming(operation):
             values = attrs.decode_all(operation.attrs)
-        prepared = Library(context).bind(operation.name, values, operation.device)
+        prepared = context.library().bind(operation.name, values, operation.device)
         for stale in list(context.prepared)[: MAX_PREPARED // 2] if len(context.prepared) >= MAX_PREPARED else ():
             context.prepared.pop(stale, None)
     if len(key) <= MAX_PREPARED_BYTES:
@@ -162,7 +164,7 @@ def _naming(operation: pb.Operation) -> Iterator[None]:
         raise StatusError(error.code, f"{operation.name}: {error}") from None
 
 
-def _while_open(context: Context, scope: Scope, run: Callable[[Invocation], list[Any]]) -> list[Any]:
+def _while_open(context: ClientContext, scope: Scope, run: Callable[[Invocation], list[Any]]) -> list[Any]:
     """Runs something that the closing of the context must cancel."""
     release = context.scope.on_cancel(scope.cancel)
     try:
@@ -172,11 +174,11 @@ def _while_open(context: Context, scope: Scope, run: Callable[[Invocation], list
 
 
 def _run_function(
-    context: Context, operation: pb.Operation, arguments: list[Argument], reply: pb.QueueResponse, scope: Scope
+    context: ClientContext, operation: pb.Operation, arguments: list[Argument], reply: pb.QueueResponse, scope: Scope
 ) -> None:
-    context.engine.metrics.functions += 1
+    context.host.metrics.functions += 1
     _check_device(context, operation.device)
-    function, here = Library(context).find(operation.name), context.view.device
+    function, here = context.library().find(operation.name), context.view.device
     results = _while_open(context, scope, lambda invocation: function.call(invocation, arguments, here, operation.id))
     _keep(context, operation.id, results, reply)
     if operation.id != INLINE_OP_ID:
@@ -184,7 +186,7 @@ def _run_function(
 
 
 def _transfer(
-    context: Context, operation: pb.Operation, inputs: list[Any], reply: pb.QueueResponse, scope: Scope
+    context: ClientContext, operation: pb.Operation, inputs: list[Any], reply: pb.QueueResponse, scope: Scope
 ) -> Pending:
     name, op_id = operation.name, operation.id
     with _naming(operation):
@@ -192,7 +194,7 @@ def _transfer(
     if len(inputs) != PRIMITIVES[name].inputs:
         raise invalid(f"{name} cannot take {len(inputs)} inputs")
     if _TRANSFERS[name] is Kind.SEND:
-        context.engine.rendezvous.send(context.step_id, key, inputs[0])
+        context.host.rendezvous.send(context.step_id, key, inputs[0])
         return None
 
     def check(value: Sent) -> Any:
@@ -211,7 +213,7 @@ def _describe(value: Any, reply: pb.QueueResponse) -> None:
     tensors.encode_shape(value.shape, reply.shape.add())
 
 
-def _pack(context: Context, request: pb.SendPackedHandleOp, scope: Scope) -> Packed:
+def _pack(context: ClientContext, request: pb.SendPackedHandleOp, scope: Scope) -> Packed:
     parts: dict[Task | None, tensors.Value] = {}
     for each in request.handles:
         if each.HasField("local_handle"):

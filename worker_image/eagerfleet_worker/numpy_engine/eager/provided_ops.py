@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.tensorflow.tensors import Value
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.kernels import Resources
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensorflow.tensors import Value
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
 
 T = TypeVar("T")
 # None is what a branch sends when it is not taken.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from eagerfleet_proto.control.membership import Task
@@ -13,13 +11,12 @@ from eagerfleet_proto.stubs.tf_server_pb2 import DeviceAttributes
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import cpu_of
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, gather
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager import items, rendezvous
-from eagerfleet_worker.numpy_engine.eager.promise import Promise, gather
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
+from eagerfleet_worker.numpy_engine.eager.contexts import Contexts
+from eagerfleet_worker.numpy_engine.eager.host import Host
 from eagerfleet_worker.numpy_engine.transport.server import Reply, Server
-
-if TYPE_CHECKING:
-    from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 # A caller may hear of a promotion before the spare itself does.
 PROMOTION_SECONDS = 5.0
@@ -27,9 +24,9 @@ MIN_UNCOPIED_BYTES = 1 << 16
 
 
 class Service:
-    def __init__(self, engine: Engine, server: Server) -> None:
-        self._engine = engine
-        self._contexts = engine.contexts
+    def __init__(self, host: Host, contexts: Contexts, server: Server) -> None:
+        self._host = host
+        self._contexts = contexts
         server.add(eager_rpc.GET_STATUS, self._get_status)
         server.add(eager_rpc.RECV_TENSOR, self._recv_tensor)
         server.add(eager_rpc.CREATE_CONTEXT, self._create_context)
@@ -42,22 +39,20 @@ class Service:
         server.add(eager_rpc.RUN_COMPONENT_FUNCTION, self._run_component_function)
 
     def _devices(self, task: Task) -> list[DeviceAttributes]:
-        device = DeviceAttributes(
-            name=str(cpu_of(task)), device_type="CPU", incarnation=self._engine.config.incarnation
-        )
+        device = DeviceAttributes(name=str(cpu_of(task)), device_type="CPU", incarnation=self._host.config.incarnation)
         device.memory_limit, device.xla_global_id = tensors.memory_limit(), -1
         device.locality.SetInParent()
         return [device]
 
     def _get_status(self, _: pb.GetStatusRequest, scope: Scope) -> Reply:
-        task = self._engine.wait_for_task(PROMOTION_SECONDS)
+        task = self._host.wait_for_task(PROMOTION_SECONDS)
         if not task:
             raise StatusError(Code.UNAVAILABLE, "This engine is a spare: it has no task yet")
         return pb.GetStatusResponse(device_attributes=self._devices(task))
 
     def _recv_tensor(self, request: pb.RecvTensorRequest, scope: Scope) -> Promise[Reply]:
-        rendezvous.check_sender(request.rendezvous_key, self._engine.config.incarnation)
-        return scope.bind(self._engine.rendezvous.receive(request.step_id, request.rendezvous_key, _tensor_reply))
+        rendezvous.check_sender(request.rendezvous_key, self._host.config.incarnation)
+        return scope.bind(self._host.rendezvous.receive(request.step_id, request.rendezvous_key, _tensor_reply))
 
     def _create_context(self, request: pb.CreateContextRequest, _: Scope) -> Reply:
         return pb.CreateContextResponse(device_attributes=self._devices(self._contexts.create(request).view.task))

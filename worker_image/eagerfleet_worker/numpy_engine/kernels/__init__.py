@@ -2,6 +2,7 @@
 
 from eagerfleet_proto.tensorflow.signatures import Output
 from eagerfleet_worker.numpy_engine.kernels.environment import ANONYMOUS, Environment, Resources, Variable
-from eagerfleet_worker.numpy_engine.kernels.table import BoundKernel, Kernel, KernelTable
+from eagerfleet_worker.numpy_engine.kernels.kernel import BoundKernel, Kernel
+from eagerfleet_worker.numpy_engine.kernels.table import KernelTable
 
 __all__ = ["ANONYMOUS", "BoundKernel", "Environment", "Kernel", "KernelTable", "Output", "Resources", "Variable"]

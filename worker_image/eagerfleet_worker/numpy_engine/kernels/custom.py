@@ -12,7 +12,7 @@ from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.tensors import DType, Value
 from eagerfleet_worker.numpy_engine.kernels.environment import Environment
-from eagerfleet_worker.numpy_engine.kernels.table import Kernel, Run
+from eagerfleet_worker.numpy_engine.kernels.kernel import Kernel, Run
 
 
 def load(modules: Iterable[str]) -> dict[str, Kernel]:

@@ -4,74 +4,22 @@ import functools
 import importlib
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.status import StatusError
 from eagerfleet_proto.tensorflow.signatures import Output, Signature, signature_of
-from eagerfleet_proto.tensorflow.tensors import DType, ResourceHandle, Value, Variant
+from eagerfleet_proto.tensorflow.tensors import DType, Value
+from eagerfleet_worker.numpy_engine.kernels import custom
 from eagerfleet_worker.numpy_engine.kernels.environment import Environment
+from eagerfleet_worker.numpy_engine.kernels.kernel import Kernel, Run, status_of
 from eagerfleet_worker.numpy_engine.kernels.registry import IMPLEMENTATIONS, is_half, unimplemented
-
-Run: TypeAlias = Callable[[Environment, Sequence[Any]], list[Value]]
 
 # The family of each built-in op, written by tools/generate_ops.py.
 FAMILIES = Path(__file__).with_name("families.json")
-
-
-class Kernel:
-    """One op. Attributes are Python values, as `eagerfleet_proto.tensorflow.attrs` decodes them."""
-
-    name: str
-
-    def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
-        """For each output, in order: the name of its argument and its index there, as function nodes refer to it."""
-        raise NotImplementedError
-
-    def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
-        """Does all the work that depends on attributes and input types alone."""
-        raise NotImplementedError
-
-    def bind(self, attrs: Mapping[str, Any]) -> "BoundKernel":
-        return BoundKernel(self, attrs)
-
-
-class BoundKernel:
-    """A kernel with its attributes. Keep it, since its first call costs the most. Threads may share it."""
-
-    def __init__(self, kernel: Kernel, attrs: Mapping[str, Any]) -> None:
-        self._kernel = kernel
-        self._attrs = attrs
-        self._prepared: dict[tuple[DType, ...], Run] = {}
-
-    def __call__(self, env: Environment, inputs: Sequence[Value]) -> list[Value]:
-        """Raises nothing but StatusError."""
-        dtypes = tuple([value.dtype for value in inputs])
-        try:
-            run = self._prepared.get(dtypes)
-            if run is None:
-                run = self._kernel.prepare(self._attrs, dtypes)
-                if len(self._prepared) < 32:
-                    self._prepared[dtypes] = run
-            return run(env, inputs)
-        except Exception as error:
-            raise _status(self._kernel.name, error) from error
-
-
-def _status(op: str, error: Exception) -> StatusError:
-    match error:
-        case StatusError():
-            return StatusError(error.code, f"{op}: {error}")
-        case AttributeError() if isinstance(error.obj, ResourceHandle | Variant):
-            return _status(op, unimplemented("this op for resources and variants"))
-        case MemoryError():
-            return StatusError(Code.RESOURCE_EXHAUSTED, f"{op}: out of memory. {error}")
-        case ValueError() | IndexError() | TypeError() | ArithmeticError():
-            return invalid(f"{op}: {error}")
-    return StatusError(Code.INTERNAL, f"{op}: {type(error).__name__}: {error}")
 
 
 class BuiltinKernel(Kernel):
@@ -130,7 +78,7 @@ def _outputs(op: str, signature: Signature, attrs: Mapping[str, Any]) -> list[Ou
     try:
         return signature.list_outputs(attrs)
     except StatusError as error:
-        raise _status(op, error) from None
+        raise status_of(op, error) from None
 
 
 def _signature(op: str) -> Signature:
@@ -151,12 +99,8 @@ class KernelTable:
     """The built-in kernels, loaded by family on first use, and those of the user's `modules`, which take precedence."""
 
     def __init__(self, modules: Iterable[str] = ()) -> None:
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[str, Kernel] = custom.load(modules) if modules else {}
         self._families: dict[str, str] = json.loads(FAMILIES.read_bytes())
-        if modules:
-            from eagerfleet_worker.numpy_engine.kernels import custom  # It imports this module, and the client library.
-
-            self._kernels.update(custom.load(modules))
 
     def __contains__(self, op: str) -> bool:
         return op in self._kernels or op in self._families

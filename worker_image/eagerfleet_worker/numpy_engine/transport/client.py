@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from eagerfleet_proto.rpc import Method, Received, Sent, split_address
 from eagerfleet_proto.status import Code, StatusError
-from eagerfleet_worker.numpy_engine.eager import threads
-from eagerfleet_worker.numpy_engine.eager.promise import Promise
-from eagerfleet_worker.numpy_engine.eager.threads import Work
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
+from eagerfleet_worker.numpy_engine.concurrency.threads import Work
 from eagerfleet_worker.numpy_engine.transport import frames
 from eagerfleet_worker.numpy_engine.transport.connection import GREETING, Connection, Stream
 from eagerfleet_worker.numpy_engine.transport.frames import Headers, frame

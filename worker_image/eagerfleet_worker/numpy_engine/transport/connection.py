@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from eagerfleet_proto.status import Code, StatusError
-from eagerfleet_worker.numpy_engine.eager import limits, threads
-from eagerfleet_worker.numpy_engine.eager.threads import Work
+from eagerfleet_worker.numpy_engine import limits
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.threads import Work
 from eagerfleet_worker.numpy_engine.transport import frames
 from eagerfleet_worker.numpy_engine.transport.frames import (
     FRAME_HEAD,

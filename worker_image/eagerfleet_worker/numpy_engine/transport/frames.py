@@ -7,7 +7,7 @@ from urllib.parse import quote
 import hpack
 
 from eagerfleet_proto.status import StatusError
-from eagerfleet_worker.numpy_engine.eager import limits
+from eagerfleet_worker.numpy_engine import limits
 
 Buffer = bytes | memoryview
 Headers = dict[bytes, bytes]

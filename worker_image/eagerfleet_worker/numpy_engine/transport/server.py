@@ -14,10 +14,11 @@ from google.protobuf.message import Message
 
 from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.status import Code, StatusError, invalid
-from eagerfleet_worker.numpy_engine.eager import limits, threads
-from eagerfleet_worker.numpy_engine.eager.promise import Promise, as_status
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
-from eagerfleet_worker.numpy_engine.eager.threads import Work
+from eagerfleet_worker.numpy_engine import limits
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, as_status
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
+from eagerfleet_worker.numpy_engine.concurrency.threads import Work
 from eagerfleet_worker.numpy_engine.transport import frames
 from eagerfleet_worker.numpy_engine.transport.connection import GREETING, Connection, Stream
 from eagerfleet_worker.numpy_engine.transport.frames import END_HEADERS, END_STREAM, HEADERS, Buffer, Headers, frame

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from eagerfleet_proto.status import StatusError, invalid
-from eagerfleet_worker.numpy_engine.eager import threads
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, as_status
 from eagerfleet_worker.numpy_engine.eager.context import Invocation
 from eagerfleet_worker.numpy_engine.eager.functions.frames import Arrivals, Frame, Iteration, MergeArrivals, Results
 from eagerfleet_worker.numpy_engine.eager.functions.graph import at_node
 from eagerfleet_worker.numpy_engine.eager.functions.program import CONTROL, Instruction, Kind, Program
-from eagerfleet_worker.numpy_engine.eager.promise import Promise, as_status
 
 KERNEL, MERGE, PASS = Kind.KERNEL, Kind.MERGE, Kind.PASS
 Job = tuple[Instruction, Iteration, Any]
@@ -28,7 +28,7 @@ Job = tuple[Instruction, Iteration, Any]
 
 def start(program: Program, arguments: Sequence[Any], invocation: Invocation) -> Promise[list[Any]]:
     """Runs as far as it can in this thread. A failure cancels the invocation's scope."""
-    invocation.context.engine.metrics.ops += program.size
+    invocation.context.host.metrics.ops += program.size
     run = _Run(program, invocation)
     run.resume((program.start, run.root, list(arguments)))
     return run.done
@@ -177,7 +177,7 @@ class _Run:
                 return True
             case Kind.SEND:
                 value = None if is_dead else inputs[0]
-                context.engine.rendezvous.send(step_id, iteration.key(instruction.detail), value)
+                context.host.rendezvous.send(step_id, iteration.key(instruction.detail), value)
             case Kind.RESULT:
                 self._results[instruction.detail] = inputs[0]
             case Kind.SWITCH if not is_dead:

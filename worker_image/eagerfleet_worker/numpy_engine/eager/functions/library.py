@@ -15,7 +15,7 @@ from eagerfleet_proto.stubs.tf_tensor_pb2 import DT_RESOURCE, DataType
 from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
 from eagerfleet_proto.tensorflow.signatures import signature_of
-from eagerfleet_worker.numpy_engine.eager import limits
+from eagerfleet_worker.numpy_engine import limits
 from eagerfleet_worker.numpy_engine.eager.context import Argument, Context, Invocation, Packed, Remote
 from eagerfleet_worker.numpy_engine.eager.functions import graph, partition
 from eagerfleet_worker.numpy_engine.eager.functions.control import CONTROL_OPS
@@ -29,37 +29,36 @@ MAX_PLANS = 256
 _AT_HAND, _PACKED = Location(), Location(is_packed=True)
 
 
-def register(context: Context, request: RegisterFunctionOp) -> None:
-    """Reads nothing yet: TensorFlow sends every function to every task, whether it will run there or not."""
-    name = request.function_def.signature.name
-    if not name:
-        raise invalid("A function must have a name")
-    if (known := context.functions.get(name)) and known.definition == request.function_def:
-        known.registrations += 1
-        return
-    library = Library(context)
-    library.own.update((each.signature.name, Function(each, library)) for each in request.library.function)
-    context.functions[name] = Function(request.function_def, library)
-
-
-def remove(context: Context, name: str) -> None:
-    if function := context.functions.get(name):
-        function.registrations -= 1
-        if not function.registrations:
-            context.functions.pop(name, None)
-            for each in (function, *function.library.own.values()):
-                each.forget_plans()
-
-
 class Library:
     """The ops and functions that a function can name: those that came with it, and those of its context."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, registered: dict[str, Function]) -> None:
         self.context = context
         self.own: dict[str, Function] = {}
+        self._registered = registered
+
+    def register(self, request: RegisterFunctionOp) -> None:
+        """Reads nothing yet: TensorFlow sends every function to every task, whether it will run there or not."""
+        name = request.function_def.signature.name
+        if not name:
+            raise invalid("A function must have a name")
+        if (known := self._registered.get(name)) and known.definition == request.function_def:
+            known.registrations += 1
+            return
+        library = Library(self.context, self._registered)
+        library.own.update((each.signature.name, Function(each, library)) for each in request.library.function)
+        self._registered[name] = Function(request.function_def, library)
+
+    def remove(self, name: str) -> None:
+        if function := self._registered.get(name):
+            function.registrations -= 1
+            if not function.registrations:
+                self._registered.pop(name, None)
+                for each in (function, *function.library.own.values()):
+                    each.forget_plans()
 
     def _function(self, name: str) -> Function | None:
-        return self.own.get(name) or self.context.functions.get(name)
+        return self.own.get(name) or self._registered.get(name)
 
     def find(self, name: str) -> Function:
         if function := self._function(name):
@@ -73,7 +72,7 @@ class Library:
         return node.op in CONTROL_OPS or self._function(node.op) is not None
 
     def outputs(self, op: str, attrs: Mapping[str, Any]) -> Outputs:
-        engine = self.context.engine
+        engine = self.context.host
         if op == "_SwitchN":
             return _numbered("outputs", max(required(attrs, "num_outs", int), 1))
         if named := PRIMITIVES.get(op) or engine.provided.get(op):
@@ -93,8 +92,8 @@ class Library:
         if function := self._function(node.op):
             return function.definition.signature.output_arg[edge.output].type
         dtype = None
-        if node.op not in self.context.engine.provided and node.op not in PRIMITIVES:
-            dtype = self.context.engine.kernels.outputs(node.op, node.attrs)[edge.output].dtype
+        if node.op not in self.context.host.provided and node.op not in PRIMITIVES:
+            dtype = self.context.host.kernels.outputs(node.op, node.attrs)[edge.output].dtype
         # For an op without a signature, these are the customary names of its result's type.
         customary = (node.attrs[name] for name in ("tensor_type", "T", "dtype") if name in node.attrs)
         return _as_type(next(customary, None) if dtype is None else dtype)
@@ -105,9 +104,9 @@ class Library:
             return Kind.SLOW, partial(self._run_control, op, attrs, device)
         if self._function(op):
             return Kind.SLOW, lambda invocation, inputs: self._call(invocation, device, op, inputs)
-        if op in self.context.engine.provided:
+        if op in self.context.host.provided:
             return Kind.SLOW, partial(self._run_provided, op, attrs)
-        return Kind.KERNEL, self.context.engine.kernels.lookup(op).bind(attrs)
+        return Kind.KERNEL, self.context.host.kernels.lookup(op).bind(attrs)
 
     def _call(self, invocation: Invocation, device: str, name: str, arguments: list[Any]) -> list[Any]:
         context, scope, step_id, depth = invocation
@@ -136,7 +135,7 @@ class Library:
             context.env.resources,
             invocation.scope,
         )
-        return list(context.engine.provided[op].run(call))
+        return list(context.host.provided[op].run(call))
 
     def read(self, definition: FunctionDef) -> Graph:
         return graph.read(definition, self.outputs, _is_stateful)
@@ -146,7 +145,7 @@ class Library:
 
     def _is_repeatable(self, op: str) -> bool:
         """Reads of a variable that wait for the same things may as well happen at the same moment."""
-        is_kernel = op in self.context.engine.kernels and not self._function(op)
+        is_kernel = op in self.context.host.kernels and not self._function(op)
         return is_kernel and (op == "ReadVariableOp" or not _is_stateful(op))
 
     def _bind_node(self, node: Node) -> tuple[Kind, Any]:

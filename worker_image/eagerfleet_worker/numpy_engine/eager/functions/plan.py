@@ -10,12 +10,12 @@ from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, as_status, gather
+from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager.context import Argument, Context, Invocation, Packed, Remote
 from eagerfleet_worker.numpy_engine.eager.functions import executor
 from eagerfleet_worker.numpy_engine.eager.functions.partition import Part
 from eagerfleet_worker.numpy_engine.eager.functions.program import Program
-from eagerfleet_worker.numpy_engine.eager.promise import Promise, as_status, gather
-from eagerfleet_worker.numpy_engine.eager.scope import Scope
 
 
 class Left(NamedTuple):
@@ -55,7 +55,7 @@ class Plan:
         for registration in self._registrations:
             scope.wait(registration)
         step_id = int.from_bytes(os.urandom(8), signed=True)
-        context.engine.rendezvous.open(step_id, context)
+        context.host.rendezvous.open(step_id, context)
         invocation = Invocation(context, scope, step_id, depth)
         try:
             calls: list[Promise[Any]] = [_start(invocation, part, arguments, op_id) for part in self._parts[1:]]
@@ -73,7 +73,7 @@ class Plan:
 
     def _clean_up(self, invocation: Invocation) -> None:
         context, _, step_id, _ = invocation
-        context.engine.rendezvous.close(step_id)
+        context.host.rendezvous.close(step_id)
         for task in {part.device.owner for part in self._parts[1:]} & context.view.addresses.keys():
             context.enqueue(task, pb.QueueItem(cleanup_function=pb.CleanupFunctionOp(step_id=step_id)))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from eagerfleet_proto.status import invalid
 from eagerfleet_proto.tensorflow.tensors import STRING, VARIANT, Array, DType, dtype_name
+from eagerfleet_worker.numpy_engine.kernels import variants
 from eagerfleet_worker.numpy_engine.kernels.registry import (
     Family,
     broadcast_shape,
@@ -138,9 +139,7 @@ def make_complex(real: Array, imag: Array, *, Tout: DType) -> Array:
 @kernel("AddN")
 def add_n(inputs: list[Any]) -> Any:
     if inputs[0].dtype == VARIANT:
-        from eagerfleet_worker.numpy_engine.kernels.families import lists
-
-        return functools.reduce(lists.add, inputs)
+        return functools.reduce(variants.add, inputs)
     same_shape(*inputs)
     return functools.reduce(np.add, inputs)
 

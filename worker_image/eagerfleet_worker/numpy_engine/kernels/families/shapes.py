@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eagerfleet_proto.tensorflow.tensors import VARIANT, Array, DType, Value, check_size
+from eagerfleet_worker.numpy_engine.kernels import variants
 from eagerfleet_worker.numpy_engine.kernels.registry import (
     Family,
     axis_of,
@@ -64,9 +65,7 @@ def size_of(x: Value) -> int:
 @kernel("ZerosLike")
 def zeros_like(x: Any) -> Any:
     if x.dtype == VARIANT:
-        from eagerfleet_worker.numpy_engine.kernels.families import lists
-
-        return lists.zeros_like(x)
+        return variants.zeros_like(x)
     return zeros(x.shape, x.dtype)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from eagerfleet_proto.status import Code, StatusError
-from eagerfleet_worker.numpy_engine.eager import threads
-from eagerfleet_worker.numpy_engine.eager.promise import Promise, copy_of
+from eagerfleet_worker.numpy_engine.concurrency import threads
+from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, copy_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
