@@ -25,7 +25,6 @@ MAX_TASKS = 4
 def no_waiting(monkeypatch):
     monkeypatch.setattr(holder, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(holder.Holder, "reach", lambda self, *_: self.view)
-    monkeypatch.setattr(holder.Holder, "_move_copies", lambda self: None)
 
 
 def membership_of(epoch, incarnations, staying):

@@ -77,20 +77,20 @@ def test_a_barrier_passes_once_all_have_come_and_its_name_is_free_again():
     ended = []
     barriers = Barriers(ended.append)
     for ticket, task in enumerate([A, A, B]):
-        assert barriers.arrive("b", ALL, task, ticket, 9).outcome is None
-    passed = barriers.arrive("b", ALL, C, 3, 9)
+        assert barriers.arrive("b", ALL, task, ticket).outcome is None
+    passed = barriers.arrive("b", ALL, C, 3)
     assert (ended, passed.outcome.code, sorted(passed.outcome.tickets)) == ([passed], Code.OK, [1, 2, 3])
-    assert barriers.arrive("b", ALL, A, 4, 9).outcome is None
+    assert barriers.arrive("b", ALL, A, 4).outcome is None
 
 
 def test_a_barrier_refuses_outsiders_other_tasks_and_too_many():
     barriers = Barriers(lambda _: None)
-    assert code_of(barriers.arrive, "b", frozenset([A, B]), C, 1, 9) == Code.INVALID_ARGUMENT
+    assert code_of(barriers.arrive, "b", frozenset([A, B]), C, 1) == Code.INVALID_ARGUMENT
     for number in range(MAX_OPEN_BARRIERS):
-        barriers.arrive(str(number), ALL, A, 1, 9)
-    assert code_of(barriers.arrive, "0", frozenset([A, B]), B, 1, 9) == Code.INVALID_ARGUMENT
-    assert code_of(barriers.arrive, "one more", ALL, A, 1, 9) == Code.RESOURCE_EXHAUSTED
-    assert len(barriers.arrive("0", ALL, B, 2, 9).arrived) == 2
+        barriers.arrive(str(number), ALL, A, 1)
+    assert code_of(barriers.arrive, "0", frozenset([A, B]), B, 1) == Code.INVALID_ARGUMENT
+    assert code_of(barriers.arrive, "one more", ALL, A, 1) == Code.RESOURCE_EXHAUSTED
+    assert len(barriers.arrive("0", ALL, B, 2).arrived) == 2
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_first_start_is_no_loss_and_scaling_down_is():
 
 def test_a_loss_fails_only_the_barriers_that_it_concerns():
     barriers = Barriers(lambda _: None)
-    concerned, other = barriers.arrive("all", ALL, A, 1, 9), barriers.arrive("two", frozenset([A, B]), A, 2, 9)
+    concerned, other = barriers.arrive("all", ALL, A, 1), barriers.arrive("two", frozenset([A, B]), A, 2)
     barriers.lose({C: "evicted"}, workers(3))
     assert (concerned.outcome.lost_task, other.outcome) == ("worker/2", None)
     assert concerned.outcome.untold == [workers(3).slots[B].incarnation]

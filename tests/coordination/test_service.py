@@ -11,12 +11,15 @@ import pytest
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import coordination_rpc as methods
 from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
-from eagerfleet_proto.stubs.control_pb2 import Settings
-from eagerfleet_runtime.tasks import cancel
+from eagerfleet_proto.stubs.control_pb2 import Job, Settings, Slot
+from eagerfleet_runtime.tasks import background, cancel
 from eagerfleet_worker.agent.keeper import Keeper
+from eagerfleet_worker.common.key_table import Table
 from eagerfleet_worker.coordinator.coordination import gate
+from eagerfleet_worker.coordinator.coordination.barriers import Barriers
 from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.coordination.store import SEARCHED
 from tests.coordination.memberships import changed, workers
@@ -104,7 +107,7 @@ class Stage:
         return await self.coordinator()
 
     async def coordinator(self):
-        service = Coordination(KEY)
+        service = Coordination(KEY, await self._stack.enter_async_context(background()))
         self.latest = await Server().start(self._stack, service.handlers())
         self._stack.push_async_callback(service.close)
         self.latest.service = service
@@ -343,3 +346,28 @@ async def test_a_stock_task_cancels_a_barrier_and_reports_an_error(stage):
     assert code(await waiting) == "CANCELLED"
     await coordinator.stock(REPORT, 1, error_code=15, error_message="bad batch")
     assert (await coordinator.stock(HEARTBEAT, 0)).details() == "worker/1 reported DATA_LOSS: bad batch"
+
+
+@staged
+async def test_stock_tasks_do_not_wait_for_a_job_that_has_yet_to_roll_to_a_command(stage):
+    coordinator = await stage.cluster(1)
+    jobs = {**stage.membership.jobs, "ps": Job(name="ps", engine="command", size=1)}
+    slots = {**stage.membership.slots, Task("ps", 0): Slot(job="ps", engine="numpy", incarnation=7)}
+    slots[Task("ps", 0)].MergeFrom(Slot(member="member-9", agent_address=(await stage.keeper("member-9")).address))
+    coordinator.service.on_membership(replace(stage.membership, epoch=2, jobs=jobs, slots=slots))
+    assert (await coordinator.connect(0)).device_info.device == [b"0"]
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Table, "entries_at"), (Barriers, "expire")])
+def test_an_error_in_background_work_is_logged_and_ends_the_coordinator(owner, name, monkeypatch, caplog):
+    @staged
+    async def run(stage):
+        coordinator = await stage.cluster()
+        await coordinator.keys()
+        monkeypatch.setattr(owner, name, lambda *_: 1 / 0)
+        await coordinator.arrive(0, timeout=0)
+        await until(lambda: False)
+
+    with pytest.raises(ZeroDivisionError):
+        run()
+    assert "ZeroDivisionError" in caplog.text

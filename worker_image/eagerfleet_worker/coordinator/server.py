@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import grpc
 
 from eagerfleet_proto import rpc
+from eagerfleet_runtime.tasks import background
 from eagerfleet_worker.common.health import health_handler
 from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.service import Coordinator
@@ -16,14 +17,15 @@ BACKLOG_OPTIONS = [("grpc.server.max_pending_requests", 16384), ("grpc.server.ma
 
 @asynccontextmanager
 async def serving(key: str, address: str) -> AsyncIterator[Coordinator]:
-    coordination = Coordination(key)
-    coordinator = Coordinator(key, coordination.on_membership)
-    handlers = [*coordinator.handlers(), *coordination.handlers(), health_handler({})]
-    server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS + BACKLOG_OPTIONS)
-    server.add_insecure_port(address)
-    await server.start()
-    try:
-        yield coordinator
-    finally:
-        await server.stop(0)
-        await coordination.close()
+    async with background() as tasks:
+        coordination = Coordination(key, tasks)
+        coordinator = Coordinator(key, coordination.on_membership)
+        handlers = [*coordinator.handlers(), *coordination.handlers(), health_handler({})]
+        server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS + BACKLOG_OPTIONS)
+        server.add_insecure_port(address)
+        await server.start()
+        try:
+            yield coordinator
+        finally:
+            await server.stop(0)
+            await coordination.close()

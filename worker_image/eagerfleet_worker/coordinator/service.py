@@ -124,7 +124,8 @@ class Coordinator:
                     return
                 if owes_key and notice.HasField("update"):
                     notice, owes_key = pb.Notice(update=notice.update, peer_key=tokens.peer_key(self._key)), False
-                await context.write(notice)
+                if not await _write(context, notice):
+                    return
 
     async def _steer(self, messages: AsyncIterator[pb.ToCoordinator], context: Any) -> None:
         if await self._caller(context) != tokens.OPERATOR:
@@ -141,7 +142,8 @@ class Coordinator:
             while self._operator is wake:
                 requests, self._unsent = self._unsent, []
                 sightings = self.presence.take_news(everything=is_first)
-                await context.write(pb.ToOperator(sightings=sightings, requests=requests))
+                if not await _write(context, pb.ToOperator(sightings=sightings, requests=requests)):
+                    return
                 is_first = False
                 await woken(wake, self.feed.membership.heartbeat)
 
@@ -194,3 +196,12 @@ class Coordinator:
         if not answer.json and not answer.refusal:
             await context.abort(Code.UNAVAILABLE, "the operator is not answering")
         return answer
+
+
+async def _write(context: Any, message: pb.Notice | pb.ToOperator) -> bool:
+    """False if the caller has hung up, which gRPC reports as an internal error."""
+    try:
+        await context.write(message)
+    except grpc.aio.InternalError:
+        return False
+    return True

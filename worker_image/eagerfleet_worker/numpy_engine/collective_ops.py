@@ -33,6 +33,7 @@ from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs.coordination_pb2 import Enrolment, Lineup, Peer
 from eagerfleet_proto.tensorflow.tensors import check_size
+from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.numpy_engine.agent_link import Seat
 from eagerfleet_worker.numpy_engine.eager.engine import Engine
 from eagerfleet_worker.numpy_engine.eager.host import Host
@@ -125,11 +126,11 @@ class Groups:
     def run(self, body: Body, first_key: int, call: OpCall) -> list[Any]:
         name = _read_name(call.inputs[first_key : first_key + 3])
         timeout = call.attrs.get("timeout_seconds") or DEFAULT_TIMEOUT
-        deadline = time.monotonic() + timeout
+        deadline = Deadline(timeout)
 
         def check() -> None:
             call.scope.check()
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 message = f"Not all {name.size} members of {name} came within {timeout:g} s"
                 raise StatusError(Code.DEADLINE_EXCEEDED, message)
 
@@ -219,14 +220,14 @@ class Groups:
 
     def _await_enough_tasks(self, size: int) -> tuple[Seat, Task]:
         self._host.wait_for_task(LAG_SECONDS)
-        deadline = time.monotonic() + LAG_SECONDS
+        deadline = Deadline(LAG_SECONDS)
         while True:
             seat, task = self._seat()
             tasks = seat.membership.tasks(task.job)
-            down = [str(each) for each in tasks if not seat.membership.slots[each].incarnation]
+            down = [str(each) for each in tasks if not _runs_numpy(seat.membership, each)]
             if 0 < size <= min(len(tasks) - len(down), MAX_GROUP_SIZE):
                 return seat, task
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 break
             time.sleep(LAG_SECONDS / 50)
         if 0 < size <= min(len(tasks), MAX_GROUP_SIZE):
@@ -238,6 +239,11 @@ class Groups:
         if seat is None or seat.task is None:
             raise StatusError(Code.UNAVAILABLE, "This engine holds no slot")
         return seat, seat.task
+
+
+def _runs_numpy(membership: Membership, task: Task) -> bool:
+    """During a roll, a task of this job may run another engine, which would never join."""
+    return membership.slots[task].incarnation != 0 and membership.engine(task) == "numpy"
 
 
 def _prove(request: Enrolment, peer_key: bytes) -> bytes:

@@ -15,7 +15,6 @@ MAX_OPEN_BARRIERS = 1024
 class Round:
     name: str
     tasks: frozenset[Task]
-    deadline: float
     arrived: dict[Task, int] = field(default_factory=dict)
     outcome: BarrierOutcome | None = None
 
@@ -41,18 +40,17 @@ class Barriers:
         self.open: dict[str, Round] = {}
         self._on_end = on_end
 
-    def arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int, deadline: float) -> Round:
+    def arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int) -> Round:
         if task not in tasks:
             raise Refusal(Code.INVALID_ARGUMENT, f"{task} is not among the tasks of barrier {quote(name)}")
         if name not in self.open and len(self.open) >= MAX_OPEN_BARRIERS:
             message = f"{MAX_OPEN_BARRIERS} barriers are open, which is the limit"
             raise Refusal(Code.RESOURCE_EXHAUSTED, message)
-        current = self.open.setdefault(name, Round(name, tasks, deadline))
+        current = self.open.setdefault(name, Round(name, tasks))
         if tasks is not current.tasks and tasks != current.tasks:
             message = f"barrier {quote(name)} is open for other tasks: {name_tasks(current.tasks)}"
             raise Refusal(Code.INVALID_ARGUMENT, message)
         current.arrived[task] = ticket
-        current.deadline = min(current.deadline, deadline)
         if len(current.arrived) == len(tasks):
             self.end(current, BarrierOutcome())
         return current

@@ -9,6 +9,8 @@ from eagerfleet_proto.control.coordination_rpc import MAX_ERROR_BYTES
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Lineup, TaskState
+from eagerfleet_runtime.tasks import Background
+from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.common import key_table
 from eagerfleet_worker.common.key_table import BARRIERS, ERRORS, KEYS
 from eagerfleet_worker.common.refusal import Refusal, name_tasks, quote
@@ -24,19 +26,23 @@ TASKS = "tasks"
 
 
 class Hub:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, tasks: Background) -> None:
         self.membership = Membership()
         self.store = store
         self.signals = Signals()
         self.barriers = Barriers(self._record)
         self._lineups = Lineups()
-        self._timers: dict[Round, asyncio.TimerHandle] = {}
+        self._background = tasks
+        # The earliest deadline among each round's arrivals, and the task that ends the round then.
+        self._timers: dict[Round, tuple[Deadline, asyncio.Task[None]]] = {}
         # Made once an epoch: a thousand arrivals at a barrier name the same job.
         self._job_tasks: dict[str, frozenset[Task]] = {}
+        self._command_jobs: list[str] | None = None
 
     def on_membership(self, membership: Membership) -> None:
         old, self.membership = self.membership, membership
         self._job_tasks.clear()
+        self._command_jobs = None
         self.store.on_membership(membership)
         if self.barriers.open:
             self.barriers.lose(find_losses(old, membership), membership)
@@ -94,6 +100,17 @@ class Hub:
             self._job_tasks[job] = frozenset(self.membership.tasks(job))
         return self._job_tasks[job]
 
+    def command_jobs(self) -> list[str]:
+        """The listed jobs whose tasks all run a command. During a roll, some may still run another engine."""
+        if self._command_jobs is None:
+            membership = self.membership
+            self._command_jobs = [
+                name
+                for name, job in membership.jobs.items()
+                if not job.is_unlisted and all(membership.engine(task) == "command" for task in self._tasks_of(name))
+            ]
+        return self._command_jobs
+
     async def insert(self, caller: Caller, key: str, value: bytes, *, overwrite: bool) -> None:
         key = key_table.normalize(key)
         try:
@@ -138,7 +155,7 @@ class Hub:
             await self.speaker(caller, str(task))
             tasks = self.find_tasks(jobs)
             self._refuse_if_finished(tasks)
-            outcome = await self._outcome(self.barriers.arrive(name, tasks, task, caller.ticket, math.inf))
+            outcome = await self._outcome(self.barriers.arrive(name, tasks, task, caller.ticket))
 
     async def _outcome(self, current: Round) -> BarrierOutcome:
         return await self.signals.until(current, lambda: current.outcome)
@@ -158,20 +175,25 @@ class Hub:
         self.store.table.put(BARRIERS, name, outcome.SerializeToString(), evicts=True)
         return outcome
 
-    def _arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int, deadline: float) -> Round:
+    def _arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int, deadline: Deadline) -> Round:
         if name not in self.barriers.open:
             self._refuse_if_finished(tasks)
             if error := self.first_error(tasks):
                 raise Refusal(Code.ABORTED, describe(error))
-        current = self.barriers.arrive(name, tasks, task, ticket, deadline)
-        if current.outcome is None and current.deadline == deadline < math.inf:
+        current = self.barriers.arrive(name, tasks, task, ticket)
+        earlier = self._timers.get(current)
+        if current.outcome is None and deadline.left < (earlier[0].left if earlier else math.inf):
             self._stop_timer(current)
-            self._timers[current] = asyncio.get_running_loop().call_at(deadline, self.barriers.expire, current)
+            self._timers[current] = deadline, self._background.start(self._expire(current, deadline))
         return current
+
+    async def _expire(self, current: Round, deadline: Deadline) -> None:
+        await asyncio.sleep(deadline.left)
+        self.barriers.expire(current)
 
     def _stop_timer(self, current: Round) -> None:
         if timer := self._timers.pop(current, None):
-            timer.cancel()
+            timer[1].cancel()
 
     def _refuse_if_finished(self, tasks: frozenset[Task]) -> None:
         if finished := min((task for task in tasks if self.membership.slots[task].is_finished), default=None):
@@ -250,7 +272,7 @@ def describe(error: TaskState) -> str:
     return f"{error.task} reported {Code(error.code).name}: {error.message}"
 
 
-def _deadline(timeout: float) -> float:
+def _deadline(timeout: float) -> Deadline:
     if not timeout >= 0:
         raise Refusal(Code.INVALID_ARGUMENT, f"{timeout} is not a timeout")
-    return asyncio.get_running_loop().time() + timeout
+    return Deadline(timeout)

@@ -7,6 +7,7 @@ from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import coordination_pb2 as pb
+from eagerfleet_runtime.tasks import Background
 from eagerfleet_worker.common.key_table import normalize
 from eagerfleet_worker.common.refusal import Refusal
 from eagerfleet_worker.coordinator.coordination.gate import Caller, Gate
@@ -18,8 +19,8 @@ from eagerfleet_worker.coordinator.coordination.tf_service import TensorFlowServ
 class Coordination:
     """Make it inside the event loop that serves its handlers."""
 
-    def __init__(self, key: str) -> None:
-        self._hub = Hub(Store(key))
+    def __init__(self, key: str, tasks: Background) -> None:
+        self._hub = Hub(Store(key, tasks), tasks)
         self._gate = Gate(key, self._hub.store, self._hub.admit)
         self._tensorflow = TensorFlowService(key, self._hub)
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from eagerfleet_runtime.timing import Deadline
+
 T = TypeVar("T")
 
 
@@ -31,10 +33,10 @@ class Signals:
             if not waiters:
                 del self._waiters[topic]
 
-    async def within(self, deadline: float, topic: Hashable, look: Callable[[], T | None]) -> T | None:
-        """The same, or None once the loop's clock has reached `deadline`."""
+    async def within(self, deadline: Deadline, topic: Hashable, look: Callable[[], T | None]) -> T | None:
+        """The same, or None once the deadline has passed."""
         try:
-            async with asyncio.timeout_at(deadline if deadline < math.inf else None):
+            async with asyncio.timeout(deadline.left if deadline.seconds < math.inf else None):
                 return await self.until(topic, look)
         except TimeoutError:
             return look()

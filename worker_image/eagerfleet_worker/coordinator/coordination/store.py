@@ -20,6 +20,8 @@ from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs.control_pb2 import Slot
 from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_runtime.tasks import Background, cancel
+from eagerfleet_runtime.timing import Backoff, Deadline
 from eagerfleet_worker.common.key_table import Place, Table
 from eagerfleet_worker.common.refusal import NotNow
 from eagerfleet_worker.coordinator.coordination.signals import Signals
@@ -31,7 +33,7 @@ COPIES = 2
 # A new coordinator asks more agents than keep the table: membership may have moved on since the last one chose.
 SEARCHED = 8
 CALL_SECONDS = 10.0
-RETRY_SECONDS = (0.05, 0.1, 0.2, 0.5, 1.0)
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 1.0
 # How many failure timeouts one silent agent may hold up a new coordinator. The operator replaces a lost one sooner.
 PATIENCE = 3
 
@@ -70,7 +72,7 @@ class Copy:
 class Store:
     """Change `table` after `ready()`, and show a caller nothing of it before `sync()`."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, tasks: Background) -> None:
         self.table = Table()
         self._key = key
         self._membership = Membership()
@@ -80,6 +82,7 @@ class Store:
         self._safe_version = -1
         self._copies: dict[Agent, Copy] = {}
         self._signals = Signals()
+        self._background = tasks
         self._tasks: set[asyncio.Task[Any]] = set()
         self._recovery = self._spawn(self._recover())
 
@@ -106,12 +109,10 @@ class Store:
 
     async def close(self) -> None:
         self._term = 0
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel(*self._tasks)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
+        task = self._background.start(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -133,11 +134,9 @@ class Store:
 
     async def _claim_all(self, term: int) -> list[Kept]:
         claims: dict[Agent, asyncio.Task[Kept]] = {}
-        patience = PATIENCE * self._membership.settings.failure_timeout
-        deadline = time.monotonic() + patience
-        timer = asyncio.get_running_loop().call_later(patience + 0.01, self._signals.wake, "search")
+        patience = Deadline(PATIENCE * self._membership.settings.failure_timeout)
 
-        def is_complete() -> bool:
+        def is_complete(*, is_impatient: bool) -> bool:
             agents = choose_agents(self._membership, SEARCHED)
             for agent in [each for each in claims if each not in agents and not claims[each].done()]:
                 claims.pop(agent).cancel()
@@ -146,31 +145,30 @@ class Store:
                     claims[agent] = self._spawn(self._claim(agent, term))
                     claims[agent].add_done_callback(lambda _: self._signals.wake("search"))
             silent = sum(not claims[agent].done() for agent in agents)
-            return not silent or (silent < min(COPIES, len(agents)) and time.monotonic() > deadline)
+            return not silent or (is_impatient and silent < min(COPIES, len(agents)))
 
         try:
-            await self._signals.until("search", is_complete)
+            if not await self._signals.within(patience, "search", lambda: is_complete(is_impatient=False)):
+                await self._signals.until("search", lambda: is_complete(is_impatient=True))
             return [claim.result() for claim in claims.values() if claim.done()]
         finally:
-            timer.cancel()
             for claim in claims.values():
                 claim.cancel()
 
     async def _claim(self, agent: Agent, term: int) -> Kept:
         async with grpc.aio.insecure_channel(agent.address, rpc.CHANNEL_OPTIONS) as channel:
-            failures = 0
-            while (kept := await self._call(agent, CLAIM.on(channel), ClaimRequest(term=term), failures)) is None:
-                failures += 1
+            backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+            while (kept := await self._call(agent, CLAIM.on(channel), ClaimRequest(term=term))) is None:
+                await asyncio.sleep(backoff.next())
             return kept
 
-    async def _call(self, agent: Agent, method: Any, request: ClaimRequest | TableUpdate, failures: int) -> Kept | None:
-        """The keeper's answer, or None after a pause."""
+    async def _call(self, agent: Agent, method: Any, request: ClaimRequest | TableUpdate) -> Kept | None:
+        """The keeper's answer, or None if the call failed."""
         metadata = rpc.bearer(tokens.mint(self._key, agent.member))
         try:
             kept: Kept = await method(request, metadata=metadata, timeout=CALL_SECONDS)
         except grpc.RpcError as error:
             logger.debug("keeper %s did not answer: %s", agent.member, error.code())
-            await asyncio.sleep(RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)])
             return None
         return kept
 
@@ -192,7 +190,8 @@ class Store:
     async def _feed(self, agent: Agent, copy: Copy) -> None:
         """Sends one keeper all that it lacks. Changes made during one call travel together in the next."""
         async with grpc.aio.insecure_channel(agent.address, rpc.CHANNEL_OPTIONS) as channel:
-            keep, failures, is_whole = KEEP.on(channel), 0, True
+            keep, is_whole = KEEP.on(channel), True
+            backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
             while True:
                 await self._signals.until("change", lambda: copy.version < self.table.version)
                 update = TableUpdate(
@@ -203,13 +202,15 @@ class Store:
                     entries=self.table.entries() if is_whole else self.table.entries_at(copy.stale),
                 )
                 copy.stale.clear()
-                kept = await self._call(agent, keep, update, failures)
+                kept = await self._call(agent, keep, update)
                 if kept and kept.promised > self._term:
                     self._step_down(kept.promised)
                     return
                 is_whole = not kept or (kept.table.term, kept.table.version) != (update.term, update.version)
-                failures = failures + 1 if is_whole else 0
-                if not is_whole:
+                if not kept:
+                    await asyncio.sleep(backoff.next())
+                elif not is_whole:
+                    backoff.reset()
                     copy.version = update.version
                     self._count_copies()
 

@@ -168,9 +168,7 @@ class TensorFlowService:
 
     def _jobs(self, caller: Caller, task: Task) -> list[str]:
         """TensorFlow configures these on its leader. Our callers say, or else they are all that run a command."""
-        jobs = self._hub.membership.jobs.values()
-        others = caller.jobs or [job.name for job in jobs if job.engine == "command" and not job.is_unlisted]
-        return sorted({task.job, *others})
+        return sorted({task.job, *(caller.jobs or self._hub.command_jobs())})
 
     def _failure(self, caller: Caller, task: Task) -> Refusal | None:
         """What has gone wrong among the tasks that `task` met."""

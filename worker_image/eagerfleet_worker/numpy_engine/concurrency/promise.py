@@ -81,7 +81,11 @@ class Promise(Generic[T]):
                 callback = self._callbacks.pop(0)
             except IndexError:  # Another thread took the last one.
                 return
-            callback(self)
+            try:
+                callback(self)
+            except Exception:
+                # Whoever settled the promise is not to blame, and the other callbacks have waiters of their own.
+                log.exception("a callback of a promise failed")
 
     def then(self, convert: Callable[[T], U]) -> Promise[U]:
         converted: Promise[U] = Promise()

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, copy_of
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Scope:
@@ -32,7 +32,11 @@ class Scope:
         self.error = self.error or copy_of(error)
         for token in list(self._callbacks):
             if callback := self._callbacks.pop(token, None):
-                callback(self.error)
+                try:
+                    callback(self.error)
+                except Exception:
+                    # The rest of the work must still be cancelled.
+                    log.exception("a callback of a cancellation failed")
 
     def on_cancel(self, callback: Callable[[StatusError], object]) -> Callable[[], object]:
         """Calls back at once if the scope is cancelled already. Returns what withdraws the callback."""
@@ -48,7 +52,7 @@ class Scope:
         promise.add_done_callback(lambda _: withdraw())
         return promise
 
-    def wait(self, promise: Promise[T] | Future[T], timeout: float | None = None) -> T:
+    def wait(self, promise: Promise[T], timeout: float | None = None) -> T:
         """The promise's result. Raises if the scope is cancelled or the time is up, and leaves the promise as it is."""
         if not promise.done():
             woken = threading.Event()

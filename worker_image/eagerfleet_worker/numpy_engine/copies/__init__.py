@@ -1,6 +1,7 @@
 """Variables that outlive their task, because other tasks hold copies. `holder` explains the protocol."""
 
 from eagerfleet_proto.control import copies_rpc
+from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.copies.holder import Holder
 from eagerfleet_worker.numpy_engine.copies.ops import Ops
 from eagerfleet_worker.numpy_engine.copies.peers import Peers
@@ -9,6 +10,7 @@ from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 def install(engine: Engine) -> None:
     holder = Holder(Peers(engine.host.config.incarnation, engine.host.client.call), engine.take_over_settling())
+    threads.keep_running("moving copies", holder.move_copies)
     engine.on_seat(holder.take_seat)
     engine.serve(copies_rpc.STORE, holder.store)
     engine.serve(copies_rpc.FIND, holder.find)

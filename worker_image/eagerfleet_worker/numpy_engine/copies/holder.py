@@ -14,9 +14,9 @@ that to the others one by one, in their order, and answers nobody until all have
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from eagerfleet_proto.control.membership import Membership
@@ -63,7 +63,8 @@ class Holder:
         self._changed = threading.Condition()
         self._turns: WeakValueDictionary[Key, threading.Lock] = WeakValueDictionary()
         self._is_due = threading.Event()
-        self._mover: threading.Thread | None = None
+        # The thread of `move_copies`, which must not wake itself.
+        self._mover = 0
 
     def take_seat(self, seat: Seat) -> None:
         with self._changed:
@@ -159,6 +160,28 @@ class Holder:
             else:
                 return version, view
 
+    def move_copies(self) -> NoReturn:
+        """Calls `place` for each variable whose copies are not yet where the membership wants them."""
+        self._mover = threading.get_ident()
+        while True:
+            self._is_due.wait(RETRY_SECONDS if self._unsettled else None)
+            self._is_due.clear()
+            failure: Exception | None = None
+            for key in self._unsettled.copy():
+                try:
+                    with self.turn(key):
+                        self.place(key)
+                except NotYetError:
+                    continue
+                except Exception as error:
+                    # Raised after the round: one variable that is too large to send must not hold up the others.
+                    failure = error
+            if failure:
+                try:
+                    raise failure
+                finally:
+                    del failure  # Otherwise it and this frame keep each other alive, and with them a large message.
+
     def _review(self, key: Key) -> None:
         version, view = self.versions.get(key), self.view
         if version is None or version.value is None:
@@ -171,22 +194,11 @@ class Holder:
 
     def _settle_or_move(self) -> None:
         if self._unsettled:
-            if self._mover is None:
-                self._mover = threading.Thread(target=self._move_copies, name="copies", daemon=True)
-                self._mover.start()
-            if threading.current_thread() is not self._mover:
+            if threading.get_ident() != self._mover:
                 self._is_due.set()
         elif self._settled_in < self.view.epoch:
             self._settled_in = self.view.epoch
             self._report_settled(self.view.epoch)
-
-    def _move_copies(self) -> None:
-        while True:
-            self._is_due.wait(RETRY_SECONDS if self._unsettled else None)
-            self._is_due.clear()
-            for key in self._unsettled.copy():
-                with suppress(NotYetError), self.turn(key):
-                    self.place(key)
 
 
 def _revised(copy: pb.Copy, **changes: Any) -> pb.Copy:

@@ -2,12 +2,11 @@
 
 import hmac
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from eagerfleet_proto.control import copies_rpc
 from eagerfleet_proto.control.membership import Membership, Task
-from eagerfleet_proto.rpc import Method
+from eagerfleet_proto.rpc import Method, Received
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs import copies_pb2 as pb
 from eagerfleet_proto.tensorflow import tensors
@@ -63,31 +62,38 @@ class Peers:
         """Asks the nearest tasks first, and stops at one that holds the variable. Otherwise all have answered."""
         others = [peer for peer in view.nearest_first(Task.parse(home)) if peer != self.me]
         answers: list[pb.FindResponse] = []
-
-        def ask(peer: int) -> Any:
-            return self._ask(view, peer, copies_rpc.FIND, pb.FindRequest(home=home, name=name))
-
-        pool = ThreadPoolExecutor(ASKED_AT_ONCE)
-        try:
-            for peer, answer in zip(others, pool.map(ask, others), strict=True):
-                if peer in answer.copy.holders:
-                    return [answer]
-                answers.append(answer)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        for start in range(0, len(others), ASKED_AT_ONCE):
+            calls: dict[int, Promise[pb.FindResponse]] = {}
+            try:
+                for peer in others[start : start + ASKED_AT_ONCE]:
+                    calls[peer] = self._start(view, peer, copies_rpc.FIND, pb.FindRequest(home=home, name=name))
+                for peer, call in calls.items():
+                    answer = self._finish(view, peer, call)
+                    if peer in answer.copy.holders:
+                        return [answer]
+                    answers.append(answer)
+            finally:
+                for call in calls.values():
+                    call.fail(GONE)
         return answers
 
-    def _ask(self, view: View, peer: int, method: Method[Any, Any], request: Any) -> Any:
-        task = view.living[peer]
+    def _ask(self, view: View, peer: int, method: Method[Any, Received], request: Any) -> Received:
+        return self._finish(view, peer, self._start(view, peer, method, request))
+
+    def _start(self, view: View, peer: int, method: Method[Any, Received], request: Any) -> Promise[Received]:
         request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
-        answer, wait = self._call(view.slots[task].address, method, request), Scope()
+        return self._call(view.slots[view.living[peer]].address, method, request)
+
+    def _finish(self, view: View, peer: int, call: Promise[Received]) -> Received:
+        wait = Scope()
         self._waits[wait] = peer
         if peer not in self._latest.living:
             wait.cancel(GONE)
         try:
-            return wait.wait(answer, CALL_SECONDS)
+            return wait.wait(call, CALL_SECONDS)
         except StatusError as error:
-            raise NotYetError(f"{task} did not confirm: {error}") from None
+            raise NotYetError(f"{view.living[peer]} did not confirm: {error}") from None
         finally:
             del self._waits[wait]
-            answer.fail(GONE)
+            # Cancels the call, unless it has ended.
+            call.fail(GONE)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code, StatusError
@@ -30,13 +31,13 @@ class Engine:
 
     def start(self) -> None:
         self._server.listen(self.host.config.host, self.host.config.port)
-        threads.spawn(self._collect_idle_contexts)
+        threads.keep_running("closing idle contexts", self._collect_idle_contexts)
 
     def take_seat(self, seat: Seat) -> None:
         older = self.host.seat
         self.host.take_seat(seat)
         for address in _held_addresses(older) - _held_addresses(seat):
-            threads.spawn(lambda address=address: self.host.client.disconnect(address, "The task has left the Cluster"))  # type: ignore[misc]
+            self.host.client.disconnect(address, "The task has left the Cluster")
         for callback in self._seat_callbacks:
             callback(seat)
         if self._settles_at_once:
@@ -54,7 +55,7 @@ class Engine:
         }
         return self.host.metrics.render(gauges)
 
-    def _collect_idle_contexts(self) -> None:
+    def _collect_idle_contexts(self) -> NoReturn:
         while True:
             time.sleep(COLLECTION_SECONDS)
             self._contexts.collect_idle()

@@ -40,6 +40,7 @@ class Client:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connections: dict[str, _Callee] = {}
+        threads.watch_loans()
 
     def call(self, address: str, method: Method[Sent, Received], request: Sent, origin: str = "") -> Promise[Received]:
         """Failing the promise cancels the call. `origin` is added to the message of any failure at the far end."""
@@ -54,14 +55,15 @@ class Client:
                     is_new = False
             promise = connection.call(method, data, origin)
             if is_new:
-                threads.spawn(connection.dial)
+                threads.submit(connection.dial, connection.fail)
             if promise:
                 return promise
 
     def disconnect(self, address: str, reason: str) -> None:
         """Fails the calls to `address`. A peer that is frozen or cut off would never do so."""
         if connection := self._connections.get(address):
-            connection.close(reason)
+            # In another thread, since the failed calls run their callbacks.
+            threads.submit(lambda: connection.close(reason), connection.fail)
 
     def discard(self, connection: _Callee) -> None:
         with self._lock:

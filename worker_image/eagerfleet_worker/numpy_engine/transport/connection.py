@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 import struct
 import threading
@@ -39,6 +40,8 @@ GREETING = frames.frame(
     + frames.SETTING.pack(frames.INITIAL_WINDOW_SIZE, STREAM_WINDOW)
     + frames.SETTING.pack(frames.MAX_FRAME_SIZE, FRAME_SIZE),
 ) + frames.frame(frames.WINDOW_UPDATE, 0, 0, WORD.pack(frames.MAX_WINDOW - frames.DEFAULT_WINDOW))
+
+log = logging.getLogger(__name__)
 
 
 class Stream:
@@ -155,6 +158,10 @@ class Connection:
         for stream in streams:
             stream.abort(StatusError(Code.UNAVAILABLE, reason))
 
+    def fail(self, error: Exception) -> None:
+        """Closes the connection after an unexpected error, so that no call waits on it for ever."""
+        self.close(f"The connection failed: {error!r}")
+
     # Writing
 
     def send(self, stream: Stream, opening: bytes, data: Sequence[Buffer], ending: bytes) -> None:
@@ -219,9 +226,10 @@ class Connection:
             except OSError:
                 sent = 0
             self._drop_sent(sent)
-            if self._unsent:
-                self._has_writer = True
-                threads.spawn(self._write)
+            if not self._unsent:
+                return
+            self._has_writer = True
+        threads.submit(self._write, self.fail)
 
     def _drop_sent(self, size: int) -> None:
         for index, buffer in enumerate(self._unsent):
@@ -255,11 +263,14 @@ class Connection:
                 handler = self._handlers.get(kind)
                 work = handler and handler(flags, number, payload)
                 del payload
-                if work and not threads.borrow(work, self._read):
+                if work and not threads.borrow(work, self._read, self.fail):
                     return
                 del work
         except (OSError, ProtocolError, struct.error) as error:
             reason = f"The connection failed: {error}"
+        except Exception as error:
+            log.exception("reading a connection failed")
+            self.fail(error)
         self.close(reason)
         with self._lock:
             self._socket.close()
@@ -330,7 +341,7 @@ class Connection:
                 elif name == frames.MAX_FRAME_SIZE:
                     self._frame_size = max(frames.DEFAULT_FRAME_SIZE, min(value, FRAME_SIZE))
             self.send_frame(frames.SETTINGS, frames.ACK, 0)
-            self._resume_stalled()
+        self._resume_stalled()
 
     def _on_ping(self, flags: int, _number: int, payload: bytes) -> None:
         if not flags & frames.ACK:
@@ -346,12 +357,14 @@ class Connection:
                 self._window += increment
             elif stream := self.streams.get(number):
                 stream.credit += increment
-            self._resume_stalled()
+        self._resume_stalled()
 
     def _resume_stalled(self) -> None:
-        stalled, self._stalled = self._stalled, {}
+        with self._lock:
+            stalled, self._stalled = self._stalled, {}
+            for stream in stalled.values():
+                self._frame_outbox(stream)
         for stream in stalled.values():
-            self._frame_outbox(stream)
             if not stream.outbox:
                 stream.on_sent()
 

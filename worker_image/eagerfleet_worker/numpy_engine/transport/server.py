@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from google.protobuf.message import Message
 
@@ -59,13 +59,14 @@ class Server:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET, backlog=4096, dualstack_ipv6=is_ipv6
         )
-        threads.spawn(lambda: self._accept(listener))
+        threads.watch_loans()
+        threads.keep_running("accepting connections", lambda: self._accept(listener))
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _accept(self, listener: socket.socket) -> NoReturn:
         while True:
             try:
                 _Caller(self).start(listener.accept()[0])
-            except (OSError, RuntimeError) as error:
+            except OSError as error:
                 log.warning("cannot take a connection: %s", error)
                 time.sleep(0.1)
 
@@ -81,7 +82,9 @@ class _Caller(Connection):
             accepted.close()
             return
         self.server.connections.add(self)
-        threads.spawn(lambda: self._greet(accepted))
+        # So that a failure before the preface also hangs up.
+        self._socket = accepted
+        threads.submit(lambda: self._greet(accepted), self.fail)
 
     def _greet(self, accepted: socket.socket) -> None:
         preface = b""
@@ -143,7 +146,7 @@ class _Call(Stream):
 
     def on_sent(self) -> None:
         if self.inbox:
-            threads.spawn(self._work)
+            threads.submit(self._work, self.connection.fail)
 
     def abort(self, error: StatusError) -> None:
         with self._lock:
@@ -182,11 +185,18 @@ class _Call(Stream):
             self._has_failed = True
         self._replies.append((reply, started))
         if isinstance(reply, Promise):
-            reply.add_done_callback(self._answer)
+            reply.add_done_callback(self._on_reply)
         else:
             self._answer()
 
-    def _answer(self, _: object = None) -> None:
+    def _on_reply(self, _: Promise[Any]) -> None:
+        try:
+            self._answer()
+        except Exception as error:
+            self.connection.fail(error)
+            raise
+
+    def _answer(self) -> None:
         """Sends the replies that are ready, in the order of their requests."""
         assert self._route
         error = None

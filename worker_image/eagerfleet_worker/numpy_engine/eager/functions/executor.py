@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerfleet_proto.status import StatusError, invalid
+from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, as_status
 from eagerfleet_worker.numpy_engine.eager.context import Invocation
@@ -63,13 +63,16 @@ class _Run:
         except Exception as error:
             self._invocation.scope.cancel(as_status(error))
 
+    def _fail(self, error: Exception) -> None:
+        self._invocation.scope.cancel(StatusError(Code.INTERNAL, f"The function's run failed: {error!r}"))
+
     def _share_out(self, slow: list[Job]) -> None:
         while slow:
             if len(slow) > 1 and not threads.is_crowded():
-                threads.spawn(partial(self._run_and_resume, slow.pop()))
+                threads.submit(partial(self._run_and_resume, slow.pop()), self._fail)
                 continue
             if self._finished:
-                threads.spawn(self.resume)
+                threads.submit(self.resume, self._fail)
             self._run_slow(slow.pop())
 
     def _run_and_resume(self, job: Job) -> None:
