@@ -12,6 +12,11 @@ from eagerfleet_worker.common.key_table import Table
 
 
 class Keeper:
+    """Holds a copy of the key table for the coordinator, and refuses a coordinator that has been replaced.
+
+    Each coordinator claims a higher term than the last, as a leader does in Raft.
+    """
+
     def __init__(self, token: str) -> None:
         self._token = token
         self._promised = 0
@@ -19,6 +24,7 @@ class Keeper:
         self._table = Table()
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
+        """The gRPC handlers to add to the agent's server."""
         return [CLAIM.served_by(self._claim), KEEP.served_by(self._keep)]
 
     async def _claim(self, request: ClaimRequest, context: grpc.aio.ServicerContext[Any, Any]) -> Kept:

@@ -1,4 +1,4 @@
-"""All that must outlive the coordinator, as one versioned table. No I/O."""
+"""The state that must outlive the coordinator, as one versioned table. No I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +20,7 @@ Place = tuple[str, str]
 
 
 class Table:
-    """Entries by space and key, each space in the order of writing."""
+    """Entries by space and key. Each space has a budget of bytes, and keeps its entries in the order of writing."""
 
     def __init__(
         self, entries: Iterable[TableEntry] = (), version: int = 0, on_change: Callable[[Place], None] = lambda _: None
@@ -35,6 +35,7 @@ class Table:
         return self._spaces[space]
 
     def apply(self, entries: Iterable[TableEntry]) -> None:
+        """Takes over entries from another copy of the table, without checking budgets or raising the version."""
         for entry in entries:
             if old := self._spaces[entry.space].pop(entry.key, None):
                 self._used[entry.space] -= _cost(old)
@@ -43,7 +44,7 @@ class Table:
                 self._used[entry.space] += _cost(entry)
 
     def put(self, space: str, key: str, value: bytes, ticket: int = 0, *, evicts: bool = False) -> None:
-        """A full space refuses, unless `evicts` lets its oldest entries go."""
+        """Writes an entry. A full space refuses it, unless `evicts` allows its oldest entries to be dropped."""
         entry = TableEntry(space=space, key=key, value=value, ticket=ticket)
         held = self._spaces[space]
         while self._used[space] + _cost(entry) - (_cost(held[key]) if key in held else 0) > BUDGETS[space]:
@@ -54,13 +55,16 @@ class Table:
         self._change(entry)
 
     def delete(self, space: str, key: str) -> None:
+        """Removes an entry, if there is one."""
         if key in self._spaces[space]:
             self._change(TableEntry(space=space, key=key, is_deleted=True))
 
     def entries(self) -> list[TableEntry]:
+        """The whole table, for a keeper that has none of it."""
         return [entry for space in self._spaces.values() for entry in space.values()]
 
     def entries_at(self, places: Iterable[Place]) -> list[TableEntry]:
+        """The entries at those places, with a tombstone for each that has been deleted."""
         return [
             self._spaces[space].get(key) or TableEntry(space=space, key=key, is_deleted=True) for space, key in places
         ]
@@ -76,7 +80,7 @@ def _cost(entry: TableEntry) -> int:
 
 
 def normalize(key: str, *, may_be_root: bool = False) -> str:
-    """As in TensorFlow, slashes at the ends and repeated ones mean nothing."""
+    """A key in its standard form. As in TensorFlow, leading, trailing and repeated slashes are dropped."""
     if (size := len(key.encode())) > MAX_KEY_BYTES:
         raise Refusal(Code.INVALID_ARGUMENT, f"the name has {size} bytes; the limit is {MAX_KEY_BYTES}")
     normal = "/".join(filter(None, key.split("/")))
@@ -86,6 +90,7 @@ def normalize(key: str, *, may_be_root: bool = False) -> str:
 
 
 def insert(table: Table, key: str, value: bytes, ticket: int, *, overwrite: bool) -> None:
+    """Writes a user's key. A retry of the call that wrote it, known by its ticket, changes nothing."""
     if len(value) > MAX_VALUE_BYTES:
         message = f"the value has {len(value)} bytes; the limit is {MAX_VALUE_BYTES}"
         raise Refusal(Code.INVALID_ARGUMENT, message)
@@ -98,5 +103,6 @@ def insert(table: Table, key: str, value: bytes, ticket: int, *, overwrite: bool
 
 
 def below(table: Table, directory: str) -> dict[str, bytes]:
+    """The keys and values under a directory, at any depth."""
     prefix = f"{directory}/" if directory else ""
     return {key: entry.value for key, entry in table[KEYS].items() if key.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""Ties a local member to `eagerfleet run`, however that ends."""
+"""Lets a local process notice that `eagerfleet run` has ended, even if it was killed."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""How coordination says no."""
+"""The errors with which the coordinator answers, and helpers that keep their messages short."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ MAX_QUOTED_CHARACTERS = 100
 
 
 class Refusal(StatusError):
-    """The final answer to a call."""
+    """An error that is the final answer to a call: a retry would get the same."""
 
     def __init__(self, code: Code, message: str, lost_task: str = "") -> None:
         super().__init__(code, message)
@@ -23,10 +23,12 @@ class NotNow(Exception):
 
 
 def quote(text: str) -> str:
+    """A caller's text, quoted and shortened for an error message."""
     return repr(text if len(text) <= MAX_QUOTED_CHARACTERS else text[:MAX_QUOTED_CHARACTERS] + "...")
 
 
 def name_tasks(tasks: Iterable[Task]) -> str:
+    """A sorted list of tasks for an error message, shortened if there are many."""
     ordered = sorted(tasks)
     more = len(ordered) - MAX_NAMED_TASKS
     return ", ".join(map(str, ordered[:MAX_NAMED_TASKS])) + (f" and {more} more" if more > 0 else "")

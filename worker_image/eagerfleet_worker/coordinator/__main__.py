@@ -24,6 +24,7 @@ CONTACTS = {
 
 
 def serve_metrics(coordinator: Coordinator) -> None:
+    """Serves the epoch and the counts of clients and members to Prometheus."""
     from prometheus_client import Gauge, start_http_server
 
     prefix = "eagerfleet_coordinator"
@@ -36,6 +37,7 @@ def serve_metrics(coordinator: Coordinator) -> None:
 
 
 async def main() -> None:
+    """Serves until SIGTERM, or locally until `eagerfleet run` is gone."""
     stopped = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
     local_address = os.environ.get("EAGERFLEET_LISTEN")

@@ -9,6 +9,8 @@ from eagerfleet_runtime.tasks import woken
 
 
 class Feed:
+    """The latest membership, and the streams that wait for the next one."""
+
     def __init__(self) -> None:
         self.membership = Membership()
         self._listeners: set[asyncio.Event] = set()
@@ -16,6 +18,7 @@ class Feed:
         self._changes: dict[int, Notice] = {}
 
     def publish(self, membership: Membership) -> None:
+        """Replaces the membership and wakes every stream."""
         self.membership, self._changes = membership, {}
         for listener in self._listeners:
             listener.set()

@@ -18,6 +18,8 @@ class _Entry:
 
 
 class Presence:
+    """Each member's latest report and how long it has been silent, from which the operator judges its health."""
+
     def __init__(self) -> None:
         self.admitted: frozenset[str] = frozenset()
         self._next_serial = 0
@@ -26,12 +28,15 @@ class Presence:
 
     @property
     def has_news(self) -> bool:
+        """Whether `take_news` has a change to report."""
         return bool(self._changed)
 
     def count(self, contact: pb.Contact) -> int:
+        """The number of members in that state of contact."""
         return sum(entry.contact == contact for entry in list(self._entries.values()))
 
     def admit(self, roster: pb.Roster) -> None:
+        """Takes the operator's list of members, and forgets those that it has removed."""
         members = frozenset(roster.members)
         for member in members - self.admitted:
             self._entries.setdefault(member, _Entry())
@@ -42,6 +47,7 @@ class Presence:
             self._changed.discard(member)
 
     def is_fenced(self, member: str) -> bool:
+        """Whether the operator has removed the member. One that is newer than the roster is not fenced."""
         return member not in self.admitted and tokens.serial_of(member) < self._next_serial
 
     def hear(self, member: str, report: pb.AgentReport, stream: object) -> None:
@@ -57,17 +63,20 @@ class Presence:
             self._set_contact(member, pb.CONTACT_HEARD)
 
     def hang_up(self, member: str, stream: object) -> None:
+        """Notes that a stream has ended, unless the member has opened a newer one."""
         if (entry := self._entries.get(member)) and entry.stream is stream:
             entry.stream = None
             if entry.contact == pb.CONTACT_HEARD:
                 self._set_contact(member, pb.CONTACT_AWAITED)
 
     def pass_time(self, seconds: float, timeout: float) -> None:
+        """Adds `seconds` to every member's silence, and judges that against the failure `timeout`."""
         for member, entry in self._entries.items():
             entry.silence += seconds
             self._set_contact(member, contact_after(entry.silence, timeout, has_stream=entry.stream is not None))
 
     def take_news(self, *, everything: bool = False) -> list[pb.Sighting]:
+        """The members that changed since the last call, or with `everything` all of them."""
         members = self.admitted if everything else self._changed & self.admitted
         self._changed = set()
         entries = ((member, self._entries[member]) for member in members)

@@ -17,6 +17,7 @@ BACKLOG_OPTIONS = [("grpc.server.max_pending_requests", 16384), ("grpc.server.ma
 
 @asynccontextmanager
 async def serving(key: str, address: str) -> AsyncIterator[Coordinator]:
+    """Serves at `address` for the length of the block. An error in background work is raised from it."""
     async with background() as tasks:
         coordination = Coordination(key, tasks)
         coordinator = Coordinator(key, coordination.on_membership)

@@ -12,7 +12,7 @@ from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
-from eagerfleet_runtime.tasks import race, tick, woken
+from eagerfleet_runtime.tasks import forever, race, tick, woken
 from eagerfleet_worker.coordinator.feed import Feed
 from eagerfleet_worker.coordinator.presence import Presence
 
@@ -25,6 +25,8 @@ Code = grpc.StatusCode
 
 
 class Coordinator:
+    """Relays the operator's membership to agents and clients, and their reports and requests to the operator."""
+
     def __init__(self, key: str, on_membership: Callable[[Membership], None]) -> None:
         self.feed = Feed()
         self.presence = Presence()
@@ -40,6 +42,7 @@ class Coordinator:
         self._answers: dict[int, asyncio.Future[pb.Answer]] = {}
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
+        """The gRPC handlers to add to the coordinator's server."""
         return [
             rpc.ATTEND.served_by(self._attend),
             rpc.FOLLOW.served_by(self._follow),
@@ -48,6 +51,7 @@ class Coordinator:
         ]
 
     async def keep_time(self) -> None:
+        """Counts how long each member has been silent, and tells the operator of changes. Runs until cancelled."""
         while True:
             passed = await tick(self.feed.membership.heartbeat / 2)
             self.presence.pass_time(passed, self.feed.membership.settings.failure_timeout)
@@ -77,21 +81,23 @@ class Coordinator:
             earlier.set()
         self._attending[member] = wake
 
-        is_oversized = False
+        is_oversized = has_ended = False
 
         async def listen() -> None:
-            nonlocal is_oversized
+            nonlocal is_oversized, has_ended
             async for report in reports:
                 if report.ByteSize() > MAX_REPORT_BYTES:
-                    # The writer has to end by itself: a status that follows a cancelled write can be lost.
                     is_oversized = True
-                    wake.set()
-                else:
-                    self.presence.hear(member, report, wake)
-                    self._tell_operator()
+                    break
+                self.presence.hear(member, report, wake)
+                self._tell_operator()
+            # The writer has to end by itself: a status that follows a cancelled write can be lost.
+            has_ended = True
+            wake.set()
+            await forever()
 
         def is_wanted() -> bool:
-            return self._attending.get(member) is wake and not is_oversized
+            return self._attending.get(member) is wake and not has_ended
 
         try:
             await race(listen(), self._notify(member, context, wake, is_wanted))
@@ -136,6 +142,10 @@ class Coordinator:
         async def listen() -> None:
             async for message in messages:
                 self._take(message)
+            # As in `_attend`, the writer has to end by itself.
+            self._lose_operator(wake)
+            wake.set()
+            await forever()
 
         async def report() -> None:
             is_first = True
@@ -150,10 +160,13 @@ class Coordinator:
         try:
             await race(listen(), report())
         finally:
-            if self._operator is wake:
-                self._operator = None
-                for request_id in self._answers:
-                    self._answer(pb.Answer(id=request_id))
+            self._lose_operator(wake)
+
+    def _lose_operator(self, wake: asyncio.Event) -> None:
+        if self._operator is wake:
+            self._operator = None
+            for request_id in self._answers:
+                self._answer(pb.Answer(id=request_id))
 
     def _take(self, message: pb.ToCoordinator) -> None:
         if message.HasField("answer"):

@@ -52,6 +52,8 @@ Body = Callable[[Collectives, OpCall], Array]
 
 
 class GroupName(NamedTuple):
+    """What identifies one collective among its members: TensorFlow's group size, group key and instance key."""
+
     size: int
     key: int
     instance: int
@@ -61,6 +63,7 @@ class GroupName(NamedTuple):
 
 
 def install(engine: Engine) -> None:
+    """Adds the collective ops, and the service by which their members meet, to an engine."""
     groups = Groups(engine)
     engine.on_seat(groups.on_seat)
     engine.serve(ENROL, Registrar(engine.host).enrol)
@@ -71,7 +74,7 @@ def install(engine: Engine) -> None:
 
 
 class Registrar:
-    """Task 0's part: tells each group's members of one another."""
+    """Runs on task 0 of a job, and tells the members of each group one another's addresses."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -79,6 +82,7 @@ class Registrar:
         self._waiting: dict[GroupName, dict[int, tuple[Peer, Lineup]]] = {}
 
     def enrol(self, request: Enrolment) -> Lineup:
+        """Adds a member. The answer is empty unless the group is complete within a moment; then it asks again."""
         self._host.wait_for_task(LAG_SECONDS)
         seat = self._host.seat
         if seat is None or not hmac.compare_digest(request.proof, _prove(request, seat.peer_key)):
@@ -103,12 +107,16 @@ class Registrar:
 
 @dataclass
 class Group:
+    """One collective's members and links, kept between runs. `turn` lets one op use them at a time."""
+
     turn: threading.Lock = field(default_factory=threading.Lock)
     lineup: Lineup = field(default_factory=Lineup)
     collectives: Collectives | None = None
 
 
 class Groups:
+    """This task's collectives, of which the least recently used are closed to make room."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._host = engine.host
@@ -117,6 +125,7 @@ class Groups:
         self._groups: dict[GroupName, Group] = {}
 
     def on_seat(self, seat: Seat) -> None:
+        """Breaks the links of each group that has lost a member, so that its op fails at once."""
         with self._lock:
             groups = list(self._groups.values())
         for group in groups:
@@ -124,6 +133,7 @@ class Groups:
                 group.collectives.mesh.sever(loss)
 
     def run(self, body: Body, first_key: int, call: OpCall) -> list[Any]:
+        """Runs `body` in the group named by the three inputs from `first_key` on, forming the group if need be."""
         name = _read_name(call.inputs[first_key : first_key + 3])
         timeout = call.attrs.get("timeout_seconds") or DEFAULT_TIMEOUT
         deadline = Deadline(timeout)

@@ -13,4 +13,5 @@ OUTPUTS_PER_NODE = 1 << 16
 
 
 def exceeded(limit: int, what: str) -> StatusError:
+    """The error for a request that goes past one of these limits."""
     return StatusError(Code.RESOURCE_EXHAUSTED, f"A `numpy` task allows at most {limit:,} {what}")

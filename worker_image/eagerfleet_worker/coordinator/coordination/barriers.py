@@ -13,6 +13,8 @@ MAX_OPEN_BARRIERS = 1024
 
 @dataclass(eq=False)
 class Round:
+    """One use of a barrier, from its first arrival to its outcome. `arrived` holds each call's ticket."""
+
     name: str
     tasks: frozenset[Task]
     arrived: dict[Task, int] = field(default_factory=dict)
@@ -20,7 +22,7 @@ class Round:
 
 
 def find_losses(old: Membership, new: Membership) -> dict[Task, str]:
-    """The tasks that ran in `old`, or were awaited, and will never arrive as such; and why."""
+    """The tasks of `old` that died, restarted, finished or were scaled away in `new`, each with the reason."""
     losses = {}
     for task, before in old.slots.items():
         after = new.slots.get(task)
@@ -36,11 +38,14 @@ def find_losses(old: Membership, new: Membership) -> dict[Task, str]:
 
 
 class Barriers:
+    """The open rounds, by name. `on_end` is called once for each round, when it has its outcome."""
+
     def __init__(self, on_end: Callable[[Round], None]) -> None:
         self.open: dict[str, Round] = {}
         self._on_end = on_end
 
     def arrive(self, name: str, tasks: frozenset[Task], task: Task, ticket: int) -> Round:
+        """Counts a task in, opening the round if it is the first and passing it if it is the last."""
         if task not in tasks:
             raise Refusal(Code.INVALID_ARGUMENT, f"{task} is not among the tasks of barrier {quote(name)}")
         if name not in self.open and len(self.open) >= MAX_OPEN_BARRIERS:
@@ -56,11 +61,13 @@ class Barriers:
         return current
 
     def expire(self, current: Round) -> None:
+        """Fails a round whose time is up, naming the tasks that are missing."""
         missing = name_tasks(current.tasks - current.arrived.keys())
         message = f"barrier {quote(current.name)} timed out waiting for {missing}"
         self.end(current, BarrierOutcome(code=Code.DEADLINE_EXCEEDED, message=message))
 
     def lose(self, losses: Mapping[Task, str], membership: Membership) -> None:
+        """Fails every round that has a lost task, and notes who has yet to arrive and so must be told later."""
         for current in self.rounds_of(losses):
             lost = min(current.tasks.intersection(losses))
             absent = current.tasks - current.arrived.keys() - losses.keys()
@@ -70,9 +77,11 @@ class Barriers:
             )
 
     def rounds_of(self, tasks: Collection[Task]) -> list[Round]:
+        """The open rounds that include any of the tasks."""
         return [current for current in self.open.values() if not current.tasks.isdisjoint(tasks)]
 
     def end(self, current: Round, outcome: BarrierOutcome) -> None:
+        """Gives a round its outcome and frees its name. The first outcome stands."""
         if current.outcome is None:
             outcome.tickets.extend(current.arrived.values())
             current.outcome = outcome

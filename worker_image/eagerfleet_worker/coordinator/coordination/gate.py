@@ -1,4 +1,4 @@
-"""What every coordination call goes through: its token, the limits on waiters, and the wait for safe copies."""
+"""The checks before every coordination call: its token, the limits on open calls, and a recovered table."""
 
 import secrets
 from collections import Counter
@@ -21,6 +21,8 @@ MAX_CALLS_PER_TOKEN = 1024
 
 @dataclass(frozen=True)
 class Caller:
+    """Who makes a call: the subject of its token, and the metadata described in `coordination_rpc`."""
+
     subject: str
     ticket: int
     # Zero if it was not given.
@@ -29,6 +31,8 @@ class Caller:
 
 
 class Gate:
+    """Authenticates and counts calls, so that the handlers behind it need not."""
+
     def __init__(self, key: str, store: Store, admit: Callable[[Caller], object]) -> None:
         self._key = key
         self._store = store
@@ -39,6 +43,8 @@ class Gate:
     def handler(
         self, method: Method[Sent, Received], answer: Callable[[Caller, Sent], Awaitable[Received]]
     ) -> grpc.GenericRpcHandler:
+        """Wraps `answer` in the checks, and turns its refusals into gRPC statuses."""
+
         async def serve(request: Sent, context: grpc.aio.ServicerContext[Any, Any]) -> Received:
             try:
                 caller = self._identify(dict(context.invocation_metadata() or ()))

@@ -1,4 +1,4 @@
-"""The coordination itself, which our own service and TensorFlow's both present."""
+"""Keys, barriers, task states and groups, shared by our own gRPC service and TensorFlow's."""
 
 import asyncio
 import math
@@ -26,6 +26,8 @@ TASKS = "tasks"
 
 
 class Hub:
+    """Carries out coordination calls. A method that changes or reads the table returns only once that is safe."""
+
     def __init__(self, store: Store, tasks: Background) -> None:
         self.membership = Membership()
         self.store = store
@@ -40,6 +42,7 @@ class Hub:
         self._command_jobs: list[str] | None = None
 
     def on_membership(self, membership: Membership) -> None:
+        """Takes a new epoch: fails the barriers of lost tasks, and forms the groups that are now complete."""
         old, self.membership = self.membership, membership
         self._job_tasks.clear()
         self._command_jobs = None
@@ -51,12 +54,13 @@ class Hub:
         self.signals.wake(TASKS)
 
     async def close(self) -> None:
+        """Stops the barriers' timers and the copying to keepers."""
         for current in list(self._timers):
             self._stop_timer(current)
         await self.store.close()
 
     def admit(self, caller: Caller) -> Task | None:
-        """A member's task. Spares and replaced members have no say."""
+        """The task of a member, or None for the Cluster's own token. Spares and replaced members are refused."""
         if not tokens.is_member(caller.subject):
             return None
         if caller.subject not in self.membership.holders:
@@ -82,6 +86,7 @@ class Hub:
         return own
 
     def find_task(self, name: str) -> Task:
+        """The task named JOB/INDEX, which must be in the Cluster."""
         try:
             if (task := Task.parse(name)) in self.membership.slots:
                 return task
@@ -90,6 +95,7 @@ class Hub:
         raise Refusal(Code.INVALID_ARGUMENT, f"the Cluster has no task {quote(name)}")
 
     def find_tasks(self, names: Iterable[str]) -> frozenset[Task]:
+        """The tasks meant by a list of task names and job names."""
         parts = [frozenset([self.find_task(name)]) if "/" in name else self._tasks_of(name) for name in set(names)]
         return parts[0] if len(parts) == 1 else frozenset().union(*parts)
 
@@ -112,6 +118,7 @@ class Hub:
         return self._command_jobs
 
     async def insert(self, caller: Caller, key: str, value: bytes, *, overwrite: bool) -> None:
+        """Stores a value, and wakes those who wait for its key."""
         key = key_table.normalize(key)
         try:
             key_table.insert(self.store.table, key, value, caller.ticket, overwrite=overwrite)
@@ -123,23 +130,27 @@ class Hub:
         await self.store.sync()
 
     async def get(self, key: str, timeout: float = 0) -> bytes | None:
+        """A key's value, or None if it has none within `timeout` seconds."""
         key = key_table.normalize(key)
         entry = await self.signals.within(_deadline(timeout), (KEYS, key), lambda: self.store.table[KEYS].get(key))
         await self.store.sync()
         return entry.value if entry else None
 
     async def list_directory(self, directory: str) -> dict[str, bytes]:
+        """The keys and values under a directory, at any depth."""
         values = key_table.below(self.store.table, key_table.normalize(directory, may_be_root=True))
         await self.store.sync()
         return values
 
     async def delete(self, key: str) -> None:
+        """Deletes a key and all keys under it."""
         key = key_table.normalize(key)
         for each in [key, *key_table.below(self.store.table, key)]:
             self.store.table.delete(KEYS, each)
         await self.store.sync()
 
     async def barrier(self, caller: Caller, task: Task, name: str, tasks: frozenset[Task], timeout: float) -> None:
+        """Arrives at a barrier for `task`. Returns when all have arrived, or raises why they cannot."""
         outcome = self._recall(name, task, caller.ticket)
         if outcome is None:
             outcome = await self._outcome(self._arrive(name, tasks, task, caller.ticket, _deadline(timeout)))
@@ -149,7 +160,7 @@ class Hub:
             raise Refusal(Code(outcome.code), message, outcome.lost_task)
 
     async def meet(self, caller: Caller, task: Task, name: str, jobs: list[str]) -> None:
-        """A barrier that waits on for the successors of lost tasks. Failing would have restarts chase each other."""
+        """A barrier that waits for a lost task's successor. If it failed, each restart would cause the next."""
         outcome = self._recall(name, task, caller.ticket)
         while outcome is None or outcome.code:
             await self.speaker(caller, str(task))
@@ -206,6 +217,7 @@ class Hub:
         self.signals.wake(ended)
 
     def state(self, task: Task) -> TaskState:
+        """A task's state in TensorFlow's terms, from the membership and the reported errors."""
         slot = self.membership.slots[task]
         if error := self.error_of(task):
             return error
@@ -218,7 +230,7 @@ class Hub:
         return TaskState(task=str(task), state=TaskState.UNINITIALIZED)
 
     def error_of(self, task: Task) -> TaskState | None:
-        """A reported error stands until the task runs anew."""
+        """The error that a task has reported, which stands until the task starts again."""
         entry, slot = self.store.table[ERRORS].get(str(task)), self.membership.slots.get(task)
         if entry is None or slot is None:
             return None
@@ -226,13 +238,16 @@ class Hub:
         return error if slot.incarnation in (0, error.incarnation) else None
 
     def first_error(self, among: frozenset[Task] | None = None) -> TaskState | None:
+        """The oldest standing error, of any task or of those in `among`."""
         reporters = map(Task.parse, self.store.table[ERRORS])
         return next(filter(None, (self.error_of(task) for task in reporters if among is None or task in among)), None)
 
     async def await_error(self, timeout: float) -> TaskState | None:
+        """The oldest standing error, or None if there is none within `timeout` seconds."""
         return await self.signals.within(_deadline(timeout), TASKS, self.first_error)
 
     async def report_error(self, task: Task, code: int, message: str) -> None:
+        """Puts a task into the error state, and fails the barriers that include it."""
         if not Code.OK < code <= max(Code):
             raise Refusal(Code.INVALID_ARGUMENT, f"{code} is not the code of an error")
         error = TaskState(
@@ -249,6 +264,7 @@ class Hub:
         await self.store.sync()
 
     async def join(self, caller: Caller, task: Task, address: str, timeout: float) -> Lineup:
+        """Waits until all tasks of the job have asked to join, and returns their ranks and addresses."""
         if len(address) > MAX_ADDRESS_CHARACTERS:
             raise Refusal(Code.INVALID_ARGUMENT, f"{quote(address)} is too long for an address")
         applicant = self._lineups.apply(task, caller.ticket, address, self.membership)
@@ -269,6 +285,7 @@ class Hub:
 
 
 def describe(error: TaskState) -> str:
+    """A reported error as one sentence that names its task."""
     return f"{error.task} reported {Code(error.code).name}: {error.message}"
 
 

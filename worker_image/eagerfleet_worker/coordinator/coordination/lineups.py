@@ -1,4 +1,4 @@
-"""Decides when a job's next group is whole, and who is in it. No I/O."""
+"""Decides when a job's next group is complete, and who is in it. No I/O."""
 
 import secrets
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from eagerfleet_worker.common.refusal import Refusal
 
 @dataclass
 class Applicant:
+    """A task that has asked to join its job's next group, and its lineup once the group has formed."""
+
     ticket: int
     peer: Peer
     lineup: Lineup | None = None
@@ -20,12 +22,13 @@ class Applicant:
 
 
 class Lineups:
-    """Nothing here need outlive the coordinator: members who find no peers apply again."""
+    """The applicants of all jobs. They need not outlive the coordinator: a task that finds no peers applies again."""
 
     def __init__(self) -> None:
         self._applicants: dict[Task, Applicant] = {}
 
     def apply(self, task: Task, ticket: int, address: str, membership: Membership) -> Applicant:
+        """Registers a task for the next group. A retry, known by its ticket, gets the same applicant."""
         if (size := membership.jobs[task.job].size) > MAX_GROUP_SIZE:
             message = f"job {task.job} has {size} tasks; the limit for a group is {MAX_GROUP_SIZE}"
             raise Refusal(Code.RESOURCE_EXHAUSTED, message)
@@ -35,9 +38,11 @@ class Lineups:
         return self._applicants[task]
 
     def waiting_jobs(self) -> set[str]:
+        """The jobs in which some task is waiting for a group."""
         return {task.job for task, applicant in self._applicants.items() if applicant.calls}
 
     def missing(self, job: str, membership: Membership) -> list[Task]:
+        """The tasks that the job's group still needs."""
         return [
             task
             for task in _wanted(job, membership)
@@ -45,7 +50,7 @@ class Lineups:
         ]
 
     def to_blame(self, job: str, membership: Membership) -> list[Task]:
-        """Those who never came, rather than those who gave up waiting for them."""
+        """The missing tasks to name in a timeout: those that never applied, rather than those that gave up."""
         missing = self.missing(job, membership)
         return [task for task in missing if not self._has_applied(task, membership)] or missing
 

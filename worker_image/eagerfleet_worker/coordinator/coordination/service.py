@@ -17,7 +17,7 @@ from eagerfleet_worker.coordinator.coordination.tf_service import TensorFlowServ
 
 
 class Coordination:
-    """Make it inside the event loop that serves its handlers."""
+    """Translates coordination.proto's calls for the `Hub`. Make it inside the event loop that serves them."""
 
     def __init__(self, key: str, tasks: Background) -> None:
         self._hub = Hub(Store(key, tasks), tasks)
@@ -25,6 +25,7 @@ class Coordination:
         self._tensorflow = TensorFlowService(key, self._hub)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
+        """The gRPC handlers of both services."""
         return [
             self._gate.handler(methods.INSERT, self._insert),
             self._gate.handler(methods.GET, self._get),
@@ -40,9 +41,11 @@ class Coordination:
         ]
 
     def on_membership(self, membership: Membership) -> None:
+        """Takes each new epoch from the operator."""
         self._hub.on_membership(membership)
 
     async def close(self) -> None:
+        """Stops all background work. Call it after the server has stopped."""
         await self._hub.close()
 
     async def _insert(self, caller: Caller, request: pb.InsertRequest) -> pb.Nothing:

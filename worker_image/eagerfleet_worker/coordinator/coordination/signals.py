@@ -11,10 +11,13 @@ T = TypeVar("T")
 
 
 class Signals:
+    """Condition variables for asyncio, one for each topic that has a waiter."""
+
     def __init__(self) -> None:
         self._waiters: dict[Hashable, set[asyncio.Event]] = {}
 
     def wake(self, topic: Hashable) -> None:
+        """Has everyone who waits on the topic look again."""
         for waiter in self._waiters.get(topic, ()):
             waiter.set()
 
@@ -34,7 +37,7 @@ class Signals:
                 del self._waiters[topic]
 
     async def within(self, deadline: Deadline, topic: Hashable, look: Callable[[], T | None]) -> T | None:
-        """The same, or None once the deadline has passed."""
+        """Like `until`, but returns what `look()` gives when the deadline passes."""
         try:
             async with asyncio.timeout(deadline.left if deadline.seconds < math.inf else None):
                 return await self.until(topic, look)

@@ -39,12 +39,14 @@ PATIENCE = 3
 
 
 class Agent(NamedTuple):
+    """A member's agent, as a possible keeper of the table."""
+
     member: str
     address: str
 
 
 def choose_agents(membership: Membership, count: int) -> list[Agent]:
-    """Low indices, which scaling leaves alone; the first few on different nodes where there are any."""
+    """The agents best suited to keep the table: on different nodes, and with low indices, which scaling spares."""
 
     def preference(slot: Slot) -> tuple[bool, int, str]:
         return slot.is_leaving, slot.index, slot.job
@@ -70,7 +72,7 @@ class Copy:
 
 
 class Store:
-    """Change `table` after `ready()`, and show a caller nothing of it before `sync()`."""
+    """The key table and its replication. Change `table` after `ready()`, and reveal nothing of it before `sync()`."""
 
     def __init__(self, key: str, tasks: Background) -> None:
         self.table = Table()
@@ -87,12 +89,14 @@ class Store:
         self._recovery = self._spawn(self._recover())
 
     def on_membership(self, membership: Membership) -> None:
+        """Takes a new epoch, and moves the copies if other agents are now the best keepers."""
         self._membership = membership
         self._signals.wake("search")
         if self._term:
             self._keep_on(choose_agents(membership, KEEPERS))
 
     async def ready(self) -> None:
+        """Waits until this coordinator has recovered the table and leads."""
         if self._term:
             return
         # A coordinator that was shut out claims again only when called, so a forgotten one stays out.
@@ -108,6 +112,7 @@ class Store:
             raise NotNow("another coordinator has taken over")
 
     async def close(self) -> None:
+        """Stops all calls to keepers."""
         self._term = 0
         await cancel(*self._tasks)
 

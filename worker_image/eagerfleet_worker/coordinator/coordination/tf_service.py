@@ -24,7 +24,10 @@ MEETING = "/WaitForAllTasks"
 
 
 class TensorFlowService:
-    """Registrations are kept under the task's name, and a job's latest lost one under the job's."""
+    """Translates TensorFlow's calls for the `Hub`.
+
+    A task's registration is stored under its name, and that of a job's latest lost task under the job's name.
+    """
 
     def __init__(self, key: str, hub: Hub) -> None:
         self._hub = hub
@@ -33,6 +36,8 @@ class TensorFlowService:
         self._checked: tuple[object, Membership | None] = (None, None)
 
     def handlers(self, gate: Gate) -> list[grpc.GenericRpcHandler]:
+        """The gRPC handlers, each behind the gate's checks."""
+
         def method(name: str, request: type, response: type) -> Method:  # type: ignore[type-arg]
             return Method(TENSORFLOW_SERVICE + name, request, response)
 

@@ -18,11 +18,12 @@ log = logging.getLogger(__name__)
 
 
 def copy_of(error: StatusError) -> StatusError:
-    """An error that is kept must not be one that is raised: its traceback would keep the tensors in every frame."""
+    """The error without its traceback. Store only such copies: a traceback keeps every frame's tensors alive."""
     return StatusError(error.code, error.message)
 
 
 def as_status(error: Exception) -> StatusError:
+    """The status to send a caller for any exception. One that points to a bug is logged too."""
     if isinstance(error, StatusError):
         return copy_of(error)
     if isinstance(error, DecodeError):
@@ -34,7 +35,7 @@ def as_status(error: Exception) -> StatusError:
 
 
 class Promise(Generic[T]):
-    """Like a Future, without its locks: every tensor that travels needs a few. The first outcome stands."""
+    """A future without locks, since every tensor that travels needs several. The first outcome stands."""
 
     __slots__ = ("_callbacks", "_outcomes")
 
@@ -43,26 +44,31 @@ class Promise(Generic[T]):
         self._callbacks: list[Callable[[Promise[T]], object]] = []
 
     def done(self) -> bool:
+        """Whether it has succeeded or failed."""
         return bool(self._outcomes)
 
     def failure(self) -> StatusError | None:
+        """The error, or None if it has succeeded or is still open."""
         return self._outcomes[0] if self._outcomes and isinstance(self._outcomes[0], StatusError) else None
 
     def result(self) -> T:
-        """Does not wait: the promise must be done."""
+        """The result, or raises the error. It does not wait: the promise must be done."""
         if isinstance(outcome := self._outcomes[0], StatusError):
             raise copy_of(outcome)
         return outcome
 
     def succeed(self, result: T) -> None:
+        """Sets the result, and runs the callbacks in this thread."""
         self._outcomes.append(result)
         self._call_back()
 
     def fail(self, error: StatusError) -> None:
+        """Sets the error, and runs the callbacks in this thread."""
         self._outcomes.append(copy_of(error))
         self._call_back()
 
     def settle(self, compute: Callable[[U], T], argument: U) -> None:
+        """Succeeds with `compute(argument)`, or fails with what that raises."""
         try:
             result = compute(argument)
         except Exception as error:
@@ -71,6 +77,7 @@ class Promise(Generic[T]):
             self.succeed(result)
 
     def add_done_callback(self, callback: Callable[[Promise[T]], object]) -> None:
+        """Has `callback` called once with this promise when it is done, which may be now."""
         self._callbacks.append(callback)
         if self._outcomes:
             self._call_back()
@@ -88,6 +95,7 @@ class Promise(Generic[T]):
                 log.exception("a callback of a promise failed")
 
     def then(self, convert: Callable[[T], U]) -> Promise[U]:
+        """A promise of the converted result. A failure passes through unchanged."""
         converted: Promise[U] = Promise()
 
         def on_done(done: Promise[T]) -> None:

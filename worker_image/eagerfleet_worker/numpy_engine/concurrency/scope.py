@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Scope:
+    """A cancellation token, which work can poll, wait on or register callbacks with."""
+
     __slots__ = ("_callbacks", "error")
 
     def __init__(self) -> None:
@@ -24,11 +26,12 @@ class Scope:
         self._callbacks: dict[object, Callable[[StatusError], object]] = {}
 
     def check(self) -> None:
+        """Raises the error if the scope has been cancelled."""
         if self.error:
             raise copy_of(self.error)
 
     def cancel(self, error: StatusError) -> None:
-        """The first error stands."""
+        """Cancels all work in the scope. If that happens twice, the first error stands."""
         self.error = self.error or copy_of(error)
         for token in list(self._callbacks):
             if callback := self._callbacks.pop(token, None):

@@ -9,6 +9,7 @@ from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 
 def install(engine: Engine) -> None:
+    """Adds the ops on such variables to an engine, which then reports an epoch settled only once copies are placed."""
     holder = Holder(Peers(engine.host.config.incarnation, engine.host.client.call), engine.take_over_settling())
     threads.keep_running("moving copies", holder.move_copies)
     engine.on_seat(holder.take_seat)

@@ -1,15 +1,17 @@
 """The copies that one task holds, and how they get to where the membership wants them.
 
-A copy lists its holders in order, and the first that lives leads. Only the leader makes a new version. It hands
-that to the others one by one, in their order, and answers nobody until all have it. Hence:
+This is primary-backup replication. A copy lists its holders in order, and the first that is alive is the leader. Only
+the leader makes a new version. It sends that to the other holders one by one, in their order, and answers no client
+until all have it. A task is settled in an epoch once it has nothing left to move; the operator waits for that before
+it takes a task away. The invariants:
 
-1. Every holder has every acknowledged update, and no holder has a later version than one before it. So the next
-   in line takes over without asking anyone.
-2. Holders talk only within one epoch. A leader that was replaced gets nothing confirmed, not even a read.
-3. A holder is dropped only when it has died, or when it leaves as the leader. So no stale copy is ever left behind.
+1. Every holder has every acknowledged update, and no holder has a later version than one before it in the list. So
+   the next in line can take over without asking anyone.
+2. Holders talk only within one epoch. So a leader that was replaced gets nothing confirmed, not even a read.
+3. A holder is dropped only when it has died, or when it leaves as the leader. So no stale copy is left behind.
 4. A task that enters an epoch with a copy settles only after the leader, in that same epoch, has listed exactly the
-   wanted holders; the leader itself waits until all have confirmed. A task that enters it with none settles at
-   once: whatever comes to it later keeps some other task unsettled until it is safe.
+   wanted holders; the leader itself waits until all have confirmed. A task that enters with no copy settles at once:
+   any copy that it gets later keeps the sender unsettled until it is safe.
 """
 
 import threading
@@ -37,11 +39,11 @@ Key = tuple[str, str]
 
 @dataclass
 class Version:
-    """One version of a variable, as this task has it. It stays without its value when the task has left."""
+    """One version of a variable, as this task has it. After the task has handed it on, the value is None."""
 
     copy: pb.Copy
     value: Array | None
-    # This task made it, and some holder may lack it.
+    # This task made the version, and has yet to get it to all holders.
     is_owed: bool = False
     # The latest epoch in which all holders confirmed it to this task, and in which this task confirmed it to another.
     confirmed_in: int = 0
@@ -49,6 +51,8 @@ class Version:
 
 
 class Holder:
+    """This task's copies. It stores what leaders send, and replicates the variables that it leads itself."""
+
     def __init__(self, peers: Peers, report_settled: Callable[[int], None]) -> None:
         self.peers = peers
         self.me = peers.me
@@ -67,6 +71,7 @@ class Holder:
         self._mover = 0
 
     def take_seat(self, seat: Seat) -> None:
+        """Enters a new epoch, in which every copy has to be confirmed again. Does not block."""
         with self._changed:
             self.view = View(seat.membership)
             self.peers.enter(self.view, seat.peer_key)
@@ -75,12 +80,13 @@ class Holder:
             self._changed.notify_all()
 
     def reach(self, epoch: int, seconds: float = PATIENCE_SECONDS) -> View:
-        """The present view, after a short wait for that epoch."""
+        """The current view, after waiting up to `seconds` for that epoch to arrive."""
         with self._changed:
             self._changed.wait_for(lambda: self.view.epoch >= epoch, seconds)
             return self.view
 
     def store(self, request: pb.StoreRequest) -> pb.StoreResponse:
+        """Serves a leader's request to hold a version. One that is older than the held one is ignored."""
         self.peers.authenticate(request.envelope)
         self.reach(request.envelope.epoch)
         # A part of a message would keep all of it alive, the value too.
@@ -102,6 +108,7 @@ class Holder:
         return pb.StoreResponse()
 
     def find(self, request: pb.FindRequest) -> pb.FindResponse:
+        """Tells a peer what this task knows of a variable, so that the peer can find its leader."""
         self.peers.authenticate(request.envelope)
         self.reach(request.envelope.epoch)
         key = (request.home, request.name)
@@ -112,7 +119,7 @@ class Holder:
 
     @contextmanager
     def turn(self, key: Key) -> Iterator[None]:
-        """The right to `write`, `confirm` and `place` one variable."""
+        """Locks one variable. Hold it to `write`, `confirm` or `place` that variable."""
         with self._changed:
             lock = self._turns.setdefault(key, threading.Lock())
         if not lock.acquire(timeout=PATIENCE_SECONDS):
@@ -146,7 +153,10 @@ class Holder:
             version.value = None
 
     def place(self, key: Key) -> tuple[Version | None, View]:
-        """Takes every step that falls to this task. If it then leads the version in the view, all holders have it."""
+        """Moves a variable towards its wanted holders, as far as this task can.
+
+        If this task leads the returned version in the returned view, all holders have that version.
+        """
         while True:
             with self._changed:
                 version, view = self.versions.get(key), self.view

@@ -1,4 +1,4 @@
-"""The ops by which clients use a variable with copies. Any task takes them, and refers to the leader."""
+"""The ops by which clients use a variable with copies. A task that is not the leader refers the client to it."""
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,11 +25,13 @@ Kind = TypeVar("Kind")
 
 
 class Ops:
+    """The kernels of the four ops. Their attributes are described in `copies_rpc`."""
+
     def __init__(self, holder: Holder) -> None:
         self._holder = holder
 
     def open(self, attrs: Attrs, inputs: Sequence[Value]) -> list[Value]:
-        """Creates the variable unless it exists, and makes the client known to it."""
+        """Creates the variable unless it exists, registers the client, and returns the variable's uid."""
         initial, copies, client = _only_array(inputs), _attr(attrs, "copies", int), _attr(attrs, "client", int)
         with self._turn(attrs) as key:
             version, view = self._lead_or_create(key, initial, copies)
@@ -41,6 +43,7 @@ class Ops:
             return [np.array(version.copy.uid, np.int64)]
 
     def read(self, attrs: Attrs) -> list[Value]:
+        """The value, once all holders have confirmed that this task still leads."""
         with self._turn(attrs) as key:
             version, view = self._lead(key, attrs)
             self._holder.confirm(version, view)
@@ -48,6 +51,7 @@ class Ops:
             return [version.value]
 
     def update(self, attrs: Attrs, inputs: Sequence[Value]) -> list[Value]:
+        """Applies an update, unless the client's sequence number shows that it has been applied already."""
         operand, kind = _only_array(inputs), _attr(attrs, "update", str)
         client, sequence = _attr(attrs, "client", int), _attr(attrs, "sequence", int)
         with self._turn(attrs) as key:
@@ -66,7 +70,7 @@ class Ops:
             return []
 
     def delete(self, attrs: Attrs) -> list[Value]:
-        """With no copy wanted, each holder leaves in its turn. The client asks on until it hears that none is left."""
+        """Sets the wanted copies to zero, so that the holders leave one by one. The client asks until none is left."""
         with self._turn(attrs) as key:
             version, _ = self._lead(key, attrs)
             self._holder.write(version.copy, version.value, copies=0)

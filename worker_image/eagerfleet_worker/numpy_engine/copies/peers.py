@@ -25,6 +25,8 @@ class NotYetError(Exception):
 
 
 class Peers:
+    """Makes one holder's calls to the others, and checks the calls that it gets. Holders are known by incarnation."""
+
     def __init__(self, incarnation: int, call: Callable[[str, Method[Any, Any], Any], Promise[Any]]) -> None:
         self.me = incarnation
         self._call = call
@@ -34,7 +36,7 @@ class Peers:
         self._waits: dict[Scope, int] = {}
 
     def enter(self, view: View, peer_key: bytes) -> None:
-        """Ends the calls to those who are gone. One that is frozen would never answer."""
+        """Takes a new epoch, and ends the calls to peers that have left: a frozen one would never answer."""
         self._proof = hmac.digest(peer_key, b"copies", "sha256") if peer_key else b""
         self._latest = view
         for wait, peer in self._waits.copy().items():
@@ -42,17 +44,19 @@ class Peers:
                 wait.cancel(GONE)
 
     def authenticate(self, envelope: pb.Envelope) -> None:
+        """Refuses a caller that lacks the key which the Cluster's members share."""
         if not self._proof or not hmac.compare_digest(envelope.proof, self._proof):
             raise StatusError(Code.UNAUTHENTICATED, "only the tasks of this Cluster may call for copies")
 
     def admit(self, envelope: pb.Envelope, view: View) -> None:
-        """This is the fence: a task that has seen a holder go takes nothing more from it."""
+        """Refuses a call from another epoch. This fences a replaced leader: nothing that it sends is taken."""
         if envelope.epoch != view.epoch:
             raise StatusError(Code.ABORTED, f"it is in epoch {view.epoch}, not {envelope.epoch}")
         if envelope.receiver != self.me or envelope.sender not in view.living:
             raise StatusError(Code.ABORTED, "one end of the call has been replaced")
 
     def store(self, view: View, peer: int, copy: pb.Copy, value: Array, *, is_new_value: bool) -> None:
+        """Has a peer hold a version. A value that the peer probably has is sent only if it asks for it."""
         request = pb.StoreRequest(copy=copy)
         if is_new_value or self._ask(view, peer, copies_rpc.STORE, request).needs_value:
             tensors.encode(value, request.value)

@@ -1,4 +1,4 @@
-"""Which tasks should hold a variable in one epoch, and the next step there. All of it is pure."""
+"""Which tasks should hold a variable in one epoch, and the next step towards that. No I/O."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ from eagerfleet_proto.stubs.copies_pb2 import Copy
 
 
 class View:
-    """One epoch's `numpy` tasks, by incarnation. Nothing is worked out until a variable needs it."""
+    """One epoch's `numpy` tasks, by incarnation. Nothing is computed until a variable needs it."""
 
     def __init__(self, membership: Membership) -> None:
         self.epoch = membership.epoch
@@ -18,22 +18,26 @@ class View:
 
     @cached_property
     def slots(self) -> dict[Task, Slot]:
+        """The slots that can hold copies, whether or not they are filled now."""
         engine = self.membership.engine
         return {task: slot for task, slot in self.membership.slots.items() if engine(task) == "numpy"}
 
     @cached_property
     def living(self) -> dict[int, Task]:
+        """The task of each running engine, by its incarnation."""
         return {slot.incarnation: task for task, slot in self.slots.items() if slot.incarnation}
 
     @cached_property
     def staying_slots(self) -> int:
+        """How many of the slots are not being scaled away."""
         return sum(not slot.is_leaving for slot in self.slots.values())
 
     def leader(self, copy: Copy) -> int | None:
+        """The first of a copy's holders that is alive, if any is."""
         return next((holder for holder in copy.holders if holder in self.living), None)
 
     def nearest_first(self, home: Task) -> list[int]:
-        """The home, then the rest of its job round the ring, then the other jobs."""
+        """All living tasks: the home, then the following tasks of its job, wrapping around, then other jobs."""
 
         def distance(incarnation: int) -> tuple[bool, str, int]:
             job, number = self.living[incarnation]
@@ -42,7 +46,7 @@ class View:
         return sorted(self.living, key=distance)
 
     def wanted(self, copy: Copy) -> list[int]:
-        """The nearest tasks that stay, on as many nodes as there are. The first should lead."""
+        """The holders that a copy should have: the nearest that stay, spread over nodes. The first should lead."""
         key = (copy.home, copy.copies)
         if key not in self._wanted:
             first_on_node: dict[str, int] = {}
@@ -59,6 +63,7 @@ class View:
         return len(self.wanted(copy)) < min(copy.copies, max(self.staying_slots, 1))
 
     def is_placed(self, copy: Copy) -> bool:
+        """Whether a copy has exactly the wanted holders, with the wanted leader."""
         wanted = self.wanted(copy)
         return not self.is_short(copy) and copy.holders[:1] == wanted[:1] and set(copy.holders) == set(wanted)
 

@@ -1,4 +1,4 @@
-"""What one client has on this task, and its ways to the other tasks."""
+"""One client's state on this task, and how it reaches the other tasks of its cluster."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ class Packed:
     shape: ClassVar[tuple[int, ...]] = ()
 
     def part_for(self, task: Task | None) -> Value:
+        """The tensor that belongs to that task."""
         if task not in self.parts:
             raise invalid(f"The packed tensor has no part on {task}")
         return self.parts[task]
@@ -47,6 +48,8 @@ Argument = Value | Remote | Packed
 
 
 class Context:
+    """TensorFlow's remote eager context: the tensors that one client keeps here, and its view of the cluster."""
+
     def __init__(self, host: Host, request: pb.CreateContextRequest, view: View, env: Environment) -> None:
         self.host = host
         self.id = request.context_id
@@ -62,12 +65,14 @@ class Context:
         self._peers: dict[Task, Scope] = {}
 
     def update(self, view: View) -> None:
+        """Takes the client's new view, and fails the calls to tasks that it has replaced or removed."""
         older, self.view = self.view, view
         for task in view.tasks_lost_since(older):
             if scope := self._peers.pop(task, None):
                 scope.cancel(StatusError(Code.UNAVAILABLE, f"The task was replaced or removed{_origin(task)}"))
 
     def close(self, why: str) -> None:
+        """Frees the tensors, and fails all work under way with ABORTED."""
         error = StatusError(Code.ABORTED, f"Unable to find a context_id matching {self.id} any more: {why}")
         self.host.rendezvous.close_all(self, error)
         for scope in (self.scope, *self._peers.values()):
@@ -75,7 +80,7 @@ class Context:
         self.handles.clear()
 
     def call(self, task: Task | None, method: Method[Sent, Received], request: Sent) -> Promise[Received]:
-        """Fails when the task is replaced, even if it never answers. Failing the promise cancels the call."""
+        """Calls another task. Fails when that is replaced, even if it never answers. Failing the promise cancels."""
         if task is None:
             raise invalid("The name of a device on another task must have its job and task")
         scope = self._peers.get(task) or self._peers.setdefault(task, Scope())
@@ -85,9 +90,11 @@ class Context:
         return scope.bind(self.host.client.call(self.view.addresses[task], method, request, _origin(task)))
 
     def enqueue(self, task: Task | None, *items: pb.QueueItem) -> Promise[pb.EnqueueResponse]:
+        """Runs items in the same client's context on another task."""
         return self.call(task, eager_rpc.ENQUEUE, pb.EnqueueRequest(context_id=self.id, queue=items))
 
     def receive(self, step_id: int, key: str, scope: Scope) -> Promise[rendezvous.Sent]:
+        """The tensor that is sent under a rendezvous key, by this task or another."""
         sender = device_named(key.partition(";")[0]).owner
         if sender == self.view.task:
             rendezvous.check_sender(key, self.host.config.incarnation)
@@ -96,6 +103,7 @@ class Context:
         return scope.bind(call).then(lambda reply: None if reply.is_dead else tensors.decode(reply.tensor))
 
     def look_up(self, handle: pb.RemoteTensorHandle, scope: Scope) -> Argument:
+        """The tensor behind a handle, waiting for it if it is on its way, or a `Remote` if another task has it."""
         held = self.handles.get((handle.op_id, handle.output_num))
         if held is None:
             device = device_named(handle.device)
@@ -125,7 +133,7 @@ class Context:
 
 
 class Invocation(NamedTuple):
-    """The circumstances in which an op or a function runs."""
+    """What a running op or function needs besides its inputs. `depth` counts the calls that it is nested in."""
 
     context: Context
     scope: Scope
@@ -134,6 +142,7 @@ class Invocation(NamedTuple):
 
 
 def unknown_handle(handle: pb.RemoteTensorHandle) -> StatusError:
+    """The error for a handle that this task does not hold. It starts with TensorFlow's own words."""
     return invalid(
         f"Unable to find the relevant tensor remote_handle: Op ID: {handle.op_id}, Output num: {handle.output_num}. "
         "It was freed, or the op that makes it failed, or the task that held it has been replaced"

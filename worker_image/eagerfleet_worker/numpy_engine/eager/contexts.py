@@ -1,4 +1,4 @@
-"""The contexts of this task: their making, updates and end."""
+"""Creates, updates and closes the contexts of this task."""
 
 from __future__ import annotations
 
@@ -37,15 +37,19 @@ class ClientContext(Context):
 
 
 class Contexts:
+    """All open contexts, by the id that their client chose."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._lock = threading.RLock()
         self._by_id: dict[int, ClientContext] = {}
 
     def all(self) -> list[ClientContext]:
+        """A snapshot, which is safe to iterate while contexts come and go."""
         return list(self._by_id.values())
 
     def use(self, context_id: int) -> ClientContext:
+        """The context with that id, whose keep-alive starts again. ABORTED if there is none."""
         context = self._by_id.get(context_id)
         if not context:
             raise StatusError(
@@ -57,6 +61,7 @@ class Contexts:
         return context
 
     def create(self, request: pb.CreateContextRequest) -> ClientContext:
+        """Opens a context, in place of any older one with the same id."""
         host = self._host
         view = View.of(request.server_def, request.cluster_device_attributes, host.config.incarnation)
         resources = Resources() if request.server_def.default_session_config.isolate_session_state else host.resources
@@ -76,6 +81,7 @@ class Contexts:
         return context
 
     def update(self, request: pb.UpdateContextRequest) -> ClientContext:
+        """Moves a context to its next view of the cluster. Views must come in order."""
         with self._lock:
             context = self.use(request.context_id)
             if request.context_view_id != context.view_id + 1:
@@ -91,13 +97,14 @@ class Contexts:
         return context
 
     def close(self, request: pb.CloseContextRequest) -> None:
-        """A request from before the latest update is stale: the task may have been removed, and then added again."""
+        """Closes a context, unless the request is older than its view: the task may have been removed and added."""
         with self._lock:
             context = self._by_id.get(request.context_id)
             if context and request.context_view_id >= context.view_id:
                 self._close(context, "it was closed")
 
     def collect_idle(self) -> None:
+        """Closes the contexts that have been unused for longer than their keep-alive."""
         with self._lock:
             now = time.monotonic()
             for context in self.all():

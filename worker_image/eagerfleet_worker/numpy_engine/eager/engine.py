@@ -20,6 +20,8 @@ COLLECTION_SECONDS = 0.5
 
 
 class Engine:
+    """The eager server of one task. Install its extensions before `start`."""
+
     def __init__(self, config: EngineConfig, report_settled: Callable[[int], None]) -> None:
         self.host = Host(config)
         self._contexts = Contexts(self.host)
@@ -30,10 +32,12 @@ class Engine:
         Service(self.host, self._contexts, self._server)
 
     def start(self) -> None:
+        """Listens on the configured port, and serves in background threads."""
         self._server.listen(self.host.config.host, self.host.config.port)
         threads.keep_running("closing idle contexts", self._collect_idle_contexts)
 
     def take_seat(self, seat: Seat) -> None:
+        """Takes a new membership: hangs up on the tasks that have left, and tells the extensions."""
         older = self.host.seat
         self.host.take_seat(seat)
         for address in _held_addresses(older) - _held_addresses(seat):
@@ -44,6 +48,7 @@ class Engine:
             self._report_settled(seat.membership.epoch)
 
     def render_metrics(self) -> str:
+        """The engine's metrics in Prometheus's text format, for the agent to serve."""
         contexts = self._contexts.all()
         gauges = {
             "contexts": ("Open contexts", len(contexts)),
@@ -63,11 +68,11 @@ class Engine:
     # Hooks
 
     def on_seat(self, callback: Callable[[Seat], object]) -> None:
-        """`callback` must not block."""
+        """Has `callback` called with each new membership. It must not block."""
         self._seat_callbacks.append(callback)
 
     def take_over_settling(self) -> Callable[[int], None]:
-        """From now on an epoch is settled only when the caller says so, through the result."""
+        """Stops reporting each epoch as settled at once, and returns the function by which the caller does so."""
         self._settles_at_once = False
         return self._report_settled
 

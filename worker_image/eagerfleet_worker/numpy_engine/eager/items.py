@@ -1,4 +1,4 @@
-"""The items of a queue: single ops, whole functions, and the keeping of handles."""
+"""Runs the items of an Enqueue request: single ops, whole functions, and changes to handles."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ Pending = Promise[None] | None
 
 
 def run_item(context: ClientContext, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope) -> Pending:
+    """Runs one item and fills in its reply. Returns a promise if the item ends later, as a `_Recv` does."""
     match item.WhichOneof("item"):
         case "operation":
             return _run_operation(context, item.operation, reply, scope)

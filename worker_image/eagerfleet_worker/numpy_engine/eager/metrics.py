@@ -14,6 +14,8 @@ BUCKETS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 3
 
 
 class Metrics:
+    """Counts of ops, functions and requests, and a histogram of the requests' times."""
+
     def __init__(self) -> None:
         self.ops = 0
         self.functions = 0
@@ -22,6 +24,7 @@ class Metrics:
         self._seconds: dict[str, float] = defaultdict(float)
 
     def observe(self, method: str, code: Code, seconds: float) -> None:
+        """Counts one answered request."""
         self._requests[method, code] += 1
         self._buckets[method][bisect_left(BUCKETS, seconds)] += 1
         self._seconds[method] += seconds

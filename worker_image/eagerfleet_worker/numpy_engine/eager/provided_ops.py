@@ -1,4 +1,4 @@
-"""What an op gets that is provided by another part of the worker, because it needs the task's peers."""
+"""The interface of ops that need the task's peers, such as collectives, and so are not plain kernels."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from eagerfleet_worker.numpy_engine.kernels import Resources
 
 
 class OpCall(NamedTuple):
+    """One call of a provided op, with the context that it runs in."""
+
     inputs: Sequence[Any]
     attrs: Mapping[str, Any]
     device: str
@@ -22,5 +24,7 @@ class OpCall(NamedTuple):
 
 
 class ProvidedOp(NamedTuple):
+    """What runs such an op, and the names of its outputs."""
+
     run: Callable[[OpCall], Sequence[Value]]
     outputs: Sequence[str]

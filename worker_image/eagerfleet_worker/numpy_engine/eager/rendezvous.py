@@ -26,6 +26,7 @@ class _Step:
 
 
 def check_sender(key: str, incarnation: int) -> None:
+    """Refuses a key that is malformed, or that names an earlier incarnation of this task as the sender."""
     parts = key.split(";")
     if len(parts) != 5 or not all(parts):
         raise invalid(f"Invalid rendezvous key: {key}")
@@ -45,7 +46,7 @@ def _pop(queues: dict[str, deque[T]], key: str) -> T:
 
 
 class Rendezvous:
-    """A step is one run of a function, or all the single ops of one context."""
+    """Matches sends with receives, by step and key. A step is one run of a function, or a context's single ops."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -55,10 +56,12 @@ class Rendezvous:
         return len(self._steps)
 
     def open(self, step_id: int, owner: object) -> None:
+        """Starts a step. Its `owner` can later end all its steps with `close_all`."""
         with self._lock:
             self._steps.setdefault(step_id, _Step()).owner = owner
 
     def send(self, step_id: int, key: str, value: Sent) -> None:
+        """Hands a tensor to its receiver, or keeps it until one comes. It is dropped if the step has ended."""
         with self._lock:
             step = self._steps.get(step_id)
             if not step or step.error or step.owner is None:
@@ -70,7 +73,7 @@ class Rendezvous:
         promise.settle(convert, value)
 
     def receive(self, step_id: int, key: str, convert: Callable[[Sent], T]) -> Promise[T]:
-        """Failing the promise gives up the wait."""
+        """A promise of the next tensor under the key, converted. Failing the promise gives up the wait."""
         promise: Promise[T] = Promise()
         with self._lock:
             step = self._steps.get(step_id) or self._steps.setdefault(step_id, _Step())
@@ -97,7 +100,7 @@ class Rendezvous:
                 del self._steps[step_id]
 
     def abort(self, step_id: int, error: StatusError) -> None:
-        """Fails the step's receivers, and those that come later. A cancelled step may never be closed, so it goes."""
+        """Fails the step's receivers, now and later. A cancelled step is removed, since nobody may close it."""
         with self._lock:
             step = self._steps.pop(step_id, None)
             if step and step.owner is not None and error.code != Code.CANCELLED:
@@ -107,9 +110,11 @@ class Rendezvous:
                 promise.fail(error)
 
     def close(self, step_id: int) -> None:
+        """Removes a step, with the tensors that nobody received."""
         self.abort(step_id, StatusError(Code.CANCELLED, f"Step {step_id} has ended"))
 
     def close_all(self, owner: object, error: StatusError) -> None:
+        """Fails and removes all steps of one owner."""
         with self._lock:
             owned = [step_id for step_id, step in self._steps.items() if step.owner is owner]
         for step_id in owned:

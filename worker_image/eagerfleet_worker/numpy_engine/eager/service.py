@@ -24,6 +24,8 @@ MIN_UNCOPIED_BYTES = 1 << 16
 
 
 class Service:
+    """Adds TensorFlow's methods to `server`, and answers them from the task's contexts."""
+
     def __init__(self, host: Host, contexts: Contexts, server: Server) -> None:
         self._host = host
         self._contexts = contexts

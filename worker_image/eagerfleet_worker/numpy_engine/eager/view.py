@@ -13,6 +13,7 @@ from eagerfleet_proto.tensorflow.names import DeviceName, cpu_of, parse_device
 
 
 def device_named(text: str) -> DeviceName:
+    """Parses a device name from a request. A bad one is INVALID_ARGUMENT."""
     try:
         return parse_device(text)
     except ValueError as error:
@@ -21,6 +22,8 @@ def device_named(text: str) -> DeviceName:
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """The tasks and devices that a client has told a context of, and which task this one is among them."""
+
     task: Task
     addresses: Mapping[Task, str]
     incarnations: Mapping[DeviceName, int]
@@ -30,6 +33,7 @@ class View:
     def of(
         cls, server_def: ServerDef, devices: Iterable[DeviceAttributes], incarnation: int, older: View | None = None
     ) -> View:
+        """Reads a client's ServerDef. An update lists only the changed devices, so the rest come from `older`."""
         task = Task(server_def.job_name, server_def.task_index)
         addresses = {
             Task(job.name, number): job.tasks[number] for job in server_def.cluster.job for number in job.tasks
@@ -50,10 +54,11 @@ class View:
 
     @cached_property
     def device(self) -> DeviceName:
+        """This task's only device."""
         return cpu_of(self.task)
 
     def tasks_lost_since(self, older: View) -> set[Task]:
-        """Those that were removed, or have another address or incarnation."""
+        """The tasks of `older` that have been removed, or have another address or incarnation."""
         moved = {task for task, address in older.addresses.items() if self.addresses.get(task) != address}
         changed = (name for name, each in older.incarnations.items() if self.incarnations.get(name) != each)
         return moved | {name.owner for name in changed if name.owner}

@@ -16,6 +16,7 @@ from eagerfleet_worker.numpy_engine.kernels.kernel import Kernel, Run
 
 
 def load(modules: Iterable[str]) -> dict[str, Kernel]:
+    """Imports the user's modules, and returns the kernels that they have registered, by op."""
     for module in modules:
         try:
             importlib.import_module(module)
@@ -25,6 +26,8 @@ def load(modules: Iterable[str]) -> dict[str, Kernel]:
 
 
 class CustomKernel(Kernel):
+    """A user's function as a kernel. Inputs are read-only and outputs are copied, so it cannot change a tensor."""
+
     def __init__(self, name: str, function: Callable[..., Any], outputs: tuple[str, ...]) -> None:
         self.name = name
         self._function = function
@@ -32,9 +35,11 @@ class CustomKernel(Kernel):
         self._parameters = inspect.getfullargspec(function)
 
     def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """The outputs that the user declared, each a single tensor."""
         return [(name, 0) for name in self._outputs]
 
     def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        """Picks the attributes that the function takes as keywords."""
         wanted = attrs if self._parameters.varkw else self._parameters.kwonlyargs
         keywords = {name: _plain(attrs[name]) for name in wanted if name in attrs}
 

@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 class Variable:
-    """Hold `lock` to change `value`. An array that was read from it never changes afterwards."""
+    """A variable's value and lock. Hold `lock` to change `value`. An array that was read never changes afterwards."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -65,9 +65,11 @@ class Resources:
         return replace(handle, name=name, owned=resource)
 
     def find(self, handle: ResourceHandle) -> Any:
+        """The resource behind a handle, or None."""
         return handle.owned or self.named.get((handle.container, handle.name)) or self._anonymous.get(handle.name)
 
     def find_or_create(self, handle: ResourceHandle, create: Callable[[], Any]) -> Any:
+        """The resource behind a handle, created if it has a shared name and does not exist yet."""
         if found := self.find(handle):
             return found
         if handle.name.startswith("_Anonymous"):
@@ -75,10 +77,12 @@ class Resources:
         return self.named.setdefault((handle.container, handle.name), create())
 
     def discard(self, handle: ResourceHandle) -> bool:
+        """Removes a resource that is shared by name. False if there was none."""
         return self.named.pop((handle.container, handle.name), None) is not None
 
 
 def missing(handle: ResourceHandle, code: Code = Code.NOT_FOUND) -> StatusError:
+    """The error for a handle whose resource does not exist."""
     return StatusError(
         code, f"Could not find variable {handle.name} in container {handle.container}: deleted, or never initialized"
     )
@@ -86,6 +90,8 @@ def missing(handle: ResourceHandle, code: Code = Code.NOT_FOUND) -> StatusError:
 
 @dataclass(frozen=True)
 class Environment:
+    """One context's device, resources and file roots, for the kernels that take `env`."""
+
     # The full name of the device that runs the op.
     device: str
     resources: Resources = field(default_factory=Resources)
@@ -94,6 +100,7 @@ class Environment:
     drawn: dict[Any, int] = field(default_factory=dict)
 
     def resource(self, handle: ResourceHandle, kind: type[R], *, create: bool = False) -> R:
+        """The resource behind a handle, which must be on this device and of that kind."""
         if handle.owned is None and handle.device != self.device:
             raise invalid(
                 f"Trying to access resource {handle.name} located in device {handle.device} from {self.device}"

@@ -16,7 +16,7 @@ def _is_under(path: str, root: str) -> bool:
 
 
 def check(roots: Sequence[str], path: str) -> None:
-    """Symbolic links count as what they point to."""
+    """Raises PERMISSION_DENIED unless `path` is under a root. Symbolic links count as what they point to."""
     if not any(_is_under(path, root.removeprefix("file://")) for root in roots):
         raise StatusError(
             Code.PERMISSION_DENIED,

@@ -25,6 +25,7 @@ class Kernel:
         raise NotImplementedError
 
     def bind(self, attrs: Mapping[str, Any]) -> "BoundKernel":
+        """The kernel with those attributes, ready to be called."""
         return BoundKernel(self, attrs)
 
 
@@ -51,6 +52,7 @@ class BoundKernel:
 
 
 def status_of(op: str, error: Exception) -> StatusError:
+    """The status for a kernel's exception. NumPy's complaints about shapes and types are INVALID_ARGUMENT."""
     match error:
         case StatusError():
             return StatusError(error.code, f"{op}: {error}")

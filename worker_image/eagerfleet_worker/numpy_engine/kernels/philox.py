@@ -21,6 +21,8 @@ RESERVED_BLOCKS = 256
 
 @dataclass(frozen=True)
 class Philox:
+    """A position in a stream of random bits. It never advances: each method draws from the same start."""
+
     key: int
     counter: int
 
@@ -43,6 +45,7 @@ class Philox:
         return np.stack([a, b, c, d], -1).astype(np.uint32)
 
     def words(self, count: int) -> Array:
+        """The first `count` 32-bit words of the stream."""
         blocks = np.empty((-(-count // 4), 4), np.uint32)
         for start in range(0, len(blocks), _BATCH):
             stop = min(start + _BATCH, len(blocks))
@@ -50,17 +53,19 @@ class Philox:
         return blocks.reshape(-1)[:count]
 
     def integers(self, count: int, dtype: DType) -> Array:
-        """Unsigned, and as wide as `dtype`."""
+        """Random unsigned integers that are as wide as `dtype`."""
         return self.words(count * dtype.itemsize // 4).view(f"u{dtype.itemsize}")
 
     def uniform(self, count: int, dtype: DType) -> Any:
+        """Numbers in [0, 1) with the precision of `dtype`."""
         return _fractions(self.words(count * _words_each(dtype)), dtype)
 
     def normal(self, count: int, dtype: DType) -> Array:
+        """Standard normal numbers, by the Box-Muller transform."""
         return _box_muller(self.words((count + count % 2) * _words_each(dtype)), dtype)[:count]
 
     def truncated_normal(self, count: int, dtype: DType) -> Array:
-        """Each block's worth of results is drawn from a stretch of its own, until enough are within two deviations."""
+        """Normal numbers within two deviations. As in TensorFlow, each block of them redraws from its own range."""
         group = 4 // _words_each(dtype)
         result = np.empty((-(-count // group), group), np.float64 if group == 2 else np.float32)
         for start in range(0, len(result), _BATCH):

@@ -23,6 +23,8 @@ FAMILIES = Path(__file__).with_name("families.json")
 
 
 class BuiltinKernel(Kernel):
+    """A kernel from `families`, whose calls are checked against TensorFlow's signature of the op."""
+
     def __init__(self, name: str, family: str) -> None:
         importlib.import_module(f"{__package__}.families.{family}")
         self.name = name
@@ -31,9 +33,11 @@ class BuiltinKernel(Kernel):
         self._keywords = inspect.getfullargspec(self._implementation.function).kwonlyargs
 
     def outputs(self, attrs: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """The outputs that the signature gives for those attributes."""
         return [(output.name, output.position) for output in _outputs(self.name, self.signature, attrs)]
 
     def prepare(self, attrs: Mapping[str, Any], dtypes: Sequence[DType]) -> Run:
+        """Checks the call, fills in default attributes, and works out how to convert inputs and outputs."""
         signature = self.signature
         attrs = signature.complete(attrs, dtypes)
         keywords = {name: attrs[name] for name in self._keywords if name in attrs}
@@ -106,16 +110,18 @@ class KernelTable:
         return op in self._kernels or op in self._families
 
     def names(self) -> list[str]:
+        """Every op that has a kernel, sorted."""
         return sorted({*self._kernels, *self._families})
 
     def outputs(self, op: str, attrs: Mapping[str, Any]) -> list[Output]:
-        """Knows all of TensorFlow's ops, with a kernel here or not."""
+        """An op's outputs. This works for all of TensorFlow's ops, since a split function may run them elsewhere."""
         kernel = self._kernels.get(op)
         if kernel is None or isinstance(kernel, BuiltinKernel):
             return _outputs(op, _signature(op), attrs)
         return [Output(name, position, None) for name, position in kernel.outputs(attrs)]
 
     def lookup(self, op: str) -> Kernel:
+        """An op's kernel, or UNIMPLEMENTED."""
         if op not in self._kernels:
             if op not in self._families:
                 raise unimplemented(f"the op {op}")

@@ -23,6 +23,8 @@ EMPTY_OPTIONAL = EncodedVariant(OPTIONAL, b"\0", ())
 
 @dataclass(frozen=True, eq=False)
 class TensorList(Variant):
+    """An immutable list of tensors, as behind `tf.TensorArray`. A `capacity` of -1 means no limit."""
+
     element_dtype: DType
     element_shape: Shape
     # None stands for an element that was never set, and reads as zeros.
@@ -30,6 +32,7 @@ class TensorList(Variant):
     capacity: int = -1
 
     def encoded(self) -> EncodedVariant:
+        """The list in TensorFlow's wire format."""
         unset = [index for index, item in enumerate(self.items) if item is None]
         numbers = [len(unset), *unset, tensors.encode_dtype(self.element_dtype), self.capacity % 2**64]
         metadata = b"".join(map(tensors.encode_varint, numbers)) + self.element_shape.encode().SerializeToString()
@@ -37,6 +40,7 @@ class TensorList(Variant):
 
     @classmethod
     def of(cls, variant: Variant, dtype: DType | None = None) -> "TensorList":
+        """The list inside a variant, decoded if need be, and checked to hold `dtype` if that is given."""
         found = variant if isinstance(variant, TensorList) else cls._decode(variant.encoded())
         if dtype is not None and found.element_dtype != dtype:
             raise invalid(f"The list holds {dtype_name(found.element_dtype)}, not {dtype_name(dtype)}")
@@ -59,6 +63,7 @@ class TensorList(Variant):
         return cls(dtype, shape, tuple(items), capacity - 2**64 if capacity >= 2**63 else capacity)
 
     def accepting(self, shape: tuple[int, ...]) -> "TensorList":
+        """Returns the list after checking that an element may have that shape."""
         merge_shapes(self.element_shape, Shape(shape))
         return self
 
@@ -75,11 +80,13 @@ class TensorList(Variant):
         return shape.dims
 
     def read(self, item: Any, asked: Array) -> Any:
+        """An item's value, which is zeros if it was never set. `asked` is the op's `element_shape`."""
         if item is not None:
             return item
         return EMPTY_OPTIONAL if self.element_dtype == VARIANT else zeros(self.full_shape(asked), self.element_dtype)
 
     def stacked(self, items: Any, asked: Array) -> Array:
+        """The items as one tensor, along a new first axis."""
         if not items:
             return zeros((0, *self.full_shape(asked)), self.element_dtype)
         first = self.read(items[0], asked)
@@ -89,6 +96,7 @@ class TensorList(Variant):
 
 
 def partial_shape(dims: Array) -> Shape:
+    """Reads a shape tensor in which -1 is an unknown size, or as a scalar an unknown rank."""
     if not dims.ndim:
         require(dims == -1, "The only valid scalar shape is -1, for an unknown one")
         return Shape(None)
@@ -97,6 +105,7 @@ def partial_shape(dims: Array) -> Shape:
 
 
 def merge_shapes(a: Shape, b: Shape) -> Shape:
+    """The most specific shape that fits two partial ones. INVALID_ARGUMENT if they conflict."""
     if a.dims is None or b.dims is None or a == b:
         return b if a.dims is None else a
     fits = len(a.dims) == len(b.dims) and all(x == y or -1 in (x, y) for x, y in zip(a.dims, b.dims, strict=False))
@@ -105,6 +114,7 @@ def merge_shapes(a: Shape, b: Shape) -> Shape:
 
 
 def optional_contents(optional: Variant) -> tuple[Value, ...] | None:
+    """The tensors in an optional, or None if it is empty."""
     encoded = optional.encoded()
     require(encoded.type_name == OPTIONAL, f"The input is no optional, but {encoded.type_name!r}")
     return encoded.tensors if any(encoded.metadata) else None

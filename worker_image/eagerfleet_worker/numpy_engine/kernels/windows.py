@@ -19,28 +19,35 @@ class Layout:
 
     @classmethod
     def of(cls, attrs: Mapping[str, Any]) -> "Layout":
+        """The layout that an op's `data_format` names."""
         data_format = attrs.get("data_format", "NHWC")
         require(data_format != "NCHW_VECT_C", "The format NCHW_VECT_C is for quantized tensors")
         return cls(len(data_format), data_format.startswith("NC"))
 
     def inward(self, x: Array) -> Array:
+        """A view of an input with its channels last."""
         ranked(x, "The input", self.rank)
         return np.moveaxis(x, 1, -1) if self.channels_first else x
 
     def outward(self, x: Array) -> Array:
+        """A view of a result in the op's own format."""
         return np.moveaxis(x, -1, 1) if self.channels_first else x
 
     def reordered(self, values: Sequence[Any], name: str) -> tuple[Any, ...]:
+        """An attribute with one entry for each axis, in channels-last order."""
         require(len(values) == self.rank, f"{name} must have {self.rank} entries, not {len(values)}")
         return (values[0], *values[2:], values[1]) if self.channels_first else tuple(values)
 
     def spatial(self, values: Sequence[int], name: str) -> tuple[int, ...]:
+        """The entries for the image's axes, of an attribute that must be 1 for batch and channels."""
         batch, *sizes, channels = self.reordered(values, name)
         require(batch == channels == 1 and min(sizes) > 0, f"{name} must be positive, and 1 for batch and channels")
         return tuple(sizes)
 
 
 class Window:
+    """A window's strides, dilations and padding on one shape of image, and the positions that it takes there."""
+
     def __init__(self, shape: Sequence[int], size: Sequence[int], attrs: Mapping[str, Any]) -> None:
         """`shape` is the image's, with its batch and channels; `size` is the window's, without them."""
         self._layout = layout = Layout.of(attrs)
@@ -73,6 +80,7 @@ class Window:
         return [(total // 2, total - total // 2) for total in totals]
 
     def result_shape(self, channels: int, dtype: DType) -> tuple[int, ...]:
+        """The shape of a result with one value for each position and channel, checked to fit into memory."""
         shape = (self.shape[0], *self.positions, channels)
         check_size(shape, dtype)
         return shape
@@ -84,6 +92,7 @@ class Window:
         return dy
 
     def pad(self, x: Array, value: float = 0) -> Array:
+        """The image with its padding, filled with `value`."""
         if self._padded_shape == x.shape:
             return x
         padded = self.canvas(x.dtype)
@@ -97,6 +106,7 @@ class Window:
         return zeros(self._padded_shape, dtype)
 
     def unpad(self, padded: Array) -> Array:
+        """A view of a padded image without its padding."""
         return padded[self._inside]
 
     def taps(self, padded: Array) -> Iterator[tuple[tuple[int, ...], Array]]:

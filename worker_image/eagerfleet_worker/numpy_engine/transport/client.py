@@ -37,13 +37,15 @@ def _request_block(path: str) -> bytes:
 
 
 class Client:
+    """Makes gRPC calls for any number of threads, and dials an address when it is first needed."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connections: dict[str, _Callee] = {}
         threads.watch_loans()
 
     def call(self, address: str, method: Method[Sent, Received], request: Sent, origin: str = "") -> Promise[Received]:
-        """Failing the promise cancels the call. `origin` is added to the message of any failure at the far end."""
+        """Starts a call. Failing the promise cancels it. `origin` is appended to the message of any failure."""
         data = frames.message(request.SerializeToString())
         while True:
             with self._lock:
@@ -66,6 +68,7 @@ class Client:
             threads.submit(lambda: connection.close(reason), connection.fail)
 
     def discard(self, connection: _Callee) -> None:
+        """Forgets a closed connection, so that the next call dials again."""
         with self._lock:
             if self._connections.get(connection.address) is connection:
                 del self._connections[connection.address]

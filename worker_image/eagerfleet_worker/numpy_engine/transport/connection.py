@@ -85,19 +85,24 @@ class Stream:
             self._missing -= len(rest)
 
     def on_headers(self, headers: Headers, is_last: bool) -> Work | None:
+        """A block of headers or trailers has arrived. `is_last` says that it ends the peer's side."""
         raise NotImplementedError
 
     def on_data(self, is_last: bool) -> Work | None:
+        """Data has arrived, and any messages that it completed are in the inbox."""
         raise NotImplementedError
 
     def on_sent(self) -> None:
         """The outbox, which had to wait for window, is empty."""
 
     def abort(self, error: StatusError) -> None:
+        """Ends the call with an error."""
         raise NotImplementedError
 
 
 class Connection:
+    """The framing and flow control that both ends share. Subclasses open or accept the streams."""
+
     def __init__(self, greeting: bytes) -> None:
         self.streams: dict[int, Stream] = {}
         self.is_closed = False
@@ -130,9 +135,11 @@ class Connection:
         return None
 
     def on_closed(self) -> None:
+        """Called once when the connection closes, before its streams are aborted."""
         raise NotImplementedError
 
     def run(self, connected: socket.socket) -> None:
+        """Takes over a connected socket, and reads from it until it closes or another thread takes over."""
         connected.settimeout(None)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in TCP_OPTIONS.items():
@@ -144,6 +151,7 @@ class Connection:
         self._read()
 
     def close(self, reason: str) -> None:
+        """Hangs up, and aborts every open stream with UNAVAILABLE."""
         with self._lock:
             if self.is_closed:
                 return
@@ -179,16 +187,18 @@ class Connection:
         """Our side of the stream has ended."""
 
     def forget(self, number: int) -> Stream | None:
+        """Removes a stream and returns it, or None if it was gone already."""
         with self._lock:
             self._stalled.pop(number, None)
             return self.streams.pop(number, None)
 
     def send_frame(self, kind: int, flags: int, number: int, payload: bytes = b"") -> None:
+        """Queues one frame that needs no window. Call `flush` after it."""
         with self._lock:
             self._unsent.append(frames.frame(kind, flags, number, payload))
 
     def acknowledge(self, stream: Stream) -> None:
-        """Lets the peer send more, unless messages are waiting: that is what bounds an inbox."""
+        """Gives the peer more window, unless messages wait in the inbox. That bounds the inbox."""
         if stream.unacknowledged > STREAM_WINDOW // 4 and not stream.inbox:
             with self._lock:
                 if stream.unacknowledged:
@@ -216,6 +226,7 @@ class Connection:
             self.on_ending_sent(stream)
 
     def flush(self) -> None:
+        """Writes what is queued. If the socket is full, a thread of the pool writes the rest."""
         if self._position < len(self._received) and self._reader == threading.get_ident():
             return  # More frames are at hand. Their replies go out together, before the next read.
         with self._lock:

@@ -36,22 +36,25 @@ class ProtocolError(Exception):
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
+    """A frame's nine-byte head, followed by its payload."""
     return FRAME_HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
 def without_padding(payload: bytes) -> bytes:
+    """The content of a frame that has the PADDED flag."""
     if not payload or payload[0] >= len(payload):
         raise ProtocolError("a frame is shorter than its padding")
     return payload[1 : len(payload) - payload[0]]
 
 
 def header_block(*headers: tuple[str, str]) -> bytes:
-    """Leaves the peer's table of headers as it is, so the block can be sent any number of times."""
+    """Encodes headers without using the peer's dynamic table, so the block can be sent any number of times."""
     block: bytes = hpack.Encoder().encode([hpack.NeverIndexedHeaderTuple(*each) for each in headers], huffman=False)
     return block
 
 
 def status_block(error: StatusError) -> bytes:
+    """The trailers that end a call with an error, with a long message shortened."""
     text = error.message.encode(errors="replace")
     if len(text) > MAX_STATUS_BYTES:
         # The end says which task failed, and ParameterServerStrategy reads that.
@@ -60,6 +63,7 @@ def status_block(error: StatusError) -> bytes:
 
 
 def message(*parts: Buffer) -> Sequence[Buffer]:
+    """One gRPC message as buffers to send. Large parts are not copied."""
     size = sum(map(len, parts))
     if size > limits.MESSAGE_BYTES:
         raise limits.exceeded(limits.MESSAGE_BYTES, "bytes in a message")
@@ -68,13 +72,14 @@ def message(*parts: Buffer) -> Sequence[Buffer]:
 
 
 class HeaderDecoder:
-    """A peer sends the same few blocks over and over, so those that leave its table unchanged are remembered."""
+    """Decodes HPACK. A peer repeats the same few blocks, so those that leave its table unchanged are cached."""
 
     def __init__(self) -> None:
         self._decoder = hpack.Decoder(MAX_HEADER_BYTES)
         self._known: dict[bytes, Headers] = {}
 
     def decode(self, block: bytes) -> Headers:
+        """The headers in a block. Blocks must be decoded in the order of their arrival."""
         headers = self._known.get(block)
         if headers is None:
             before = self._table()

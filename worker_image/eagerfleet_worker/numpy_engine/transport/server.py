@@ -38,6 +38,8 @@ log = logging.getLogger(__name__)
 
 
 class Route(NamedTuple):
+    """One method: its short name for metrics, how to parse its requests, and what answers them."""
+
     name: str
     request: type[Message]
     is_streaming: bool
@@ -45,16 +47,20 @@ class Route(NamedTuple):
 
 
 class Server:
+    """A gRPC server for unary and bidirectional methods, with one reading thread for each connection."""
+
     def __init__(self, observe: Observer) -> None:
         self.routes: dict[bytes, Route] = {}
         self.connections: set[Connection] = set()
         self.observe = observe
 
     def add(self, method: Method[Any, Any], handler: Handler) -> None:
+        """Has `handler` answer a method."""
         name = method.path.rpartition("/")[2]
         self.routes[method.path.encode()] = Route(name, method.request, method.shape == "stream_stream", handler)
 
     def listen(self, host: str, port: int) -> None:
+        """Binds the port, and accepts connections in a background thread until the process ends."""
         is_ipv6 = ":" in host
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET, backlog=4096, dualstack_ipv6=is_ipv6

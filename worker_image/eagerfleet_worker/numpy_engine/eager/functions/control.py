@@ -15,6 +15,8 @@ Call = Callable[[str, list[Any]], list[Any]]
 
 
 class ControlOp(NamedTuple):
+    """An op that runs other functions. `run` is given the means to call them, its attributes and its inputs."""
+
     run: Callable[[Call, Mapping[str, Any], list[Any]], list[Any]]
     # The attribute that lists the types of its outputs.
     output_types: str

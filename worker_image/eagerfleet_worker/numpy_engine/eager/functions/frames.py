@@ -37,6 +37,7 @@ def _combine(first: int, second: int) -> int:
 
 
 def frame_id(parent_id: int, parent_iteration: int, name: str) -> int:
+    """The id of one run of a loop, computed as TensorFlow does, since it is part of rendezvous keys."""
     return _combine(parent_id, _combine(parent_iteration, _hash(name)))
 
 
@@ -64,6 +65,8 @@ class MergeArrivals:
 
 
 class Iteration:
+    """One pass through a loop's body, or the part of a function that is outside all loops."""
+
     __slots__ = ("arrivals", "children", "frame", "frame_id", "number", "outstanding")
 
     def __init__(self, frame: Frame | None, number: int) -> None:
@@ -77,6 +80,7 @@ class Iteration:
         self.outstanding = 0
 
     def key(self, prefix: str) -> str:
+        """Completes a rendezvous key, so that each iteration's tensors meet separately."""
         return f"{prefix}{self.frame_id}:{self.number}"
 
 

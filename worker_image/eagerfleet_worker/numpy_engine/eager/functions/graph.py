@@ -17,6 +17,8 @@ ARGUMENT = "_Arg"
 
 @dataclass(eq=False, repr=False)
 class Node:
+    """One op of a function, or one of its arguments. `controls` must finish before it starts."""
+
     name: str
     op: str
     proto: NodeDef
@@ -26,10 +28,13 @@ class Node:
     controls: list[Node] = field(default_factory=list)
 
     def sources(self) -> list[Node]:
+        """All nodes that this one waits for, through data or control edges."""
         return [edge.node for edge in self.inputs] + self.controls
 
 
 class Edge(NamedTuple):
+    """One output of a node. Its `str` is the reference that a FunctionDef uses."""
+
     node: Node
     output: int
 
@@ -41,6 +46,8 @@ class Edge(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A function's arguments, the nodes that have to run, and its results."""
+
     arguments: list[Node]
     # Each comes after its sources, but for the edges that close a loop.
     nodes: list[Node]
@@ -48,7 +55,7 @@ class Graph(NamedTuple):
 
 
 def at_node(name: str, error: StatusError) -> StatusError:
-    """TensorFlow's client replaces the tag with the line of Python that made the node."""
+    """Tags an error with a node. TensorFlow's client replaces the tag with the line of Python that made the node."""
     return StatusError(error.code, f"{error}\n\t [[{{{{node {name}}}}}]]")
 
 
@@ -57,7 +64,7 @@ def read(
     outputs_of: Callable[[str, Mapping[str, Any]], Outputs],
     is_stateful: Callable[[str], bool],
 ) -> Graph:
-    """Leaves out the nodes that have no effect and lead to no result."""
+    """Builds a function's graph, without the nodes that have no effect and lead to no result."""
     arguments = [
         Node(each.name, ARGUMENT, NodeDef(attr={"T": AttrValue(type=each.type)}), {}, [("output", 0)])
         for each in definition.signature.input_arg
@@ -85,7 +92,7 @@ def read(
 
 
 def without_twins(graph: Graph, is_repeatable: Callable[[str], bool]) -> Graph:
-    """Lets one node stand for all that do the same after the same sources. It rewires the nodes of `graph`."""
+    """Eliminates common subexpressions: equal nodes with equal sources become one. Rewires `graph`'s nodes."""
     first: dict[object, Node] = {}
     twins: dict[Node, Node] = {}
 

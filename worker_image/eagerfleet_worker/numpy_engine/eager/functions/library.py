@@ -38,7 +38,7 @@ class Library:
         self._registered = registered
 
     def register(self, request: RegisterFunctionOp) -> None:
-        """Reads nothing yet: TensorFlow sends every function to every task, whether it will run there or not."""
+        """Stores a function unparsed: TensorFlow sends each to every task, whether or not it will run there."""
         name = request.function_def.signature.name
         if not name:
             raise invalid("A function must have a name")
@@ -50,6 +50,7 @@ class Library:
         self._registered[name] = Function(request.function_def, library)
 
     def remove(self, name: str) -> None:
+        """Undoes one registration. After the last, the function and its parts on other tasks are freed."""
         if function := self._registered.get(name):
             function.registrations -= 1
             if not function.registrations:
@@ -61,6 +62,7 @@ class Library:
         return self.own.get(name) or self._registered.get(name)
 
     def find(self, name: str) -> Function:
+        """The function of that name, or NOT_FOUND."""
         if function := self._function(name):
             return function
         raise StatusError(
@@ -69,9 +71,11 @@ class Library:
         )
 
     def is_call(self, node: Node) -> bool:
+        """Whether the node runs other functions, as a call, a conditional or a loop does."""
         return node.op in CONTROL_OPS or self._function(node.op) is not None
 
     def outputs(self, op: str, attrs: Mapping[str, Any]) -> Outputs:
+        """The names by which other nodes refer to an op's outputs."""
         engine = self.context.host
         if op == "_SwitchN":
             return _numbered("outputs", max(required(attrs, "num_outs", int), 1))
@@ -84,6 +88,7 @@ class Library:
         return [(each.name, each.position) for each in engine.kernels.outputs(op, attrs)]
 
     def type_of(self, edge: Edge) -> DataType:
+        """The type of a tensor, which a send and a receive have to declare."""
         node = edge.node
         if node.op == graph.ARGUMENT:
             return node.proto.attr["T"].type
@@ -138,9 +143,11 @@ class Library:
         return list(context.host.provided[op].run(call))
 
     def read(self, definition: FunctionDef) -> Graph:
+        """Parses a function, resolving the names of its ops in this library."""
         return graph.read(definition, self.outputs, _is_stateful)
 
     def compile(self, whole: Graph) -> Program:
+        """Turns a graph that runs wholly on this task into a program, with its kernels bound."""
         return compile_graph(graph.without_twins(whole, self._is_repeatable), self._bind_node)
 
     def _is_repeatable(self, op: str) -> bool:
@@ -157,6 +164,8 @@ class Library:
 
 
 class Function:
+    """A registered function, with a cached plan for each placement of its arguments."""
+
     def __init__(self, definition: FunctionDef, library: Library) -> None:
         self.definition = definition
         self.library = library
@@ -180,6 +189,7 @@ class Function:
         default: DeviceName,
         op_id: int = eager_rpc.INLINE_OP_ID,
     ) -> list[Any]:
+        """Runs the function, split across tasks if need be. Nodes that name no device go to `default`."""
         self._check_arity(arguments)
         context = invocation.context
         key = default, tuple([_locate(context, argument) for argument in arguments])
@@ -193,6 +203,7 @@ class Function:
         return plan.run(invocation, arguments, op_id)
 
     def forget_plans(self) -> None:
+        """Drops the cached plans, and removes their parts from other tasks."""
         plans, self._plans = self._plans, {}
         for plan in plans.values():
             plan.retire(self.library.context)

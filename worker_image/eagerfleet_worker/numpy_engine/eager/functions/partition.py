@@ -34,6 +34,8 @@ class Location(NamedTuple):
 
 
 class Feed(NamedTuple):
+    """An argument of the whole function that one of its parts takes."""
+
     argument: int
     # Whether a packed tensor is passed as such, and not as its part on the device.
     is_whole: bool
@@ -41,6 +43,8 @@ class Feed(NamedTuple):
 
 @dataclass
 class Part:
+    """The share of a function that runs on one device."""
+
     device: DeviceName
     definition: FunctionDef = field(default_factory=FunctionDef)
     feeds: list[Feed] = field(default_factory=list)
@@ -51,7 +55,7 @@ class Part:
 def place(
     graph: Graph, locations: Sequence[Location], default: DeviceName, view: View, is_call: Callable[[Node], bool]
 ) -> dict[Node, DeviceName]:
-    """An op that takes a resource goes to the resource, and any other to its own device, or else to `default`."""
+    """Each node's device: that of a resource it takes, or else the one it names, or else `default`."""
     homes = {
         Edge(node, 0): at.resource_on for node, at in zip(graph.arguments, locations, strict=True) if at.resource_on
     }
@@ -77,6 +81,8 @@ def place(
 
 
 class Splitter:
+    """Builds the parts of one graph. Use each splitter once."""
+
     def __init__(
         self,
         graph: Graph,
@@ -97,7 +103,7 @@ class Splitter:
         self._made = 0
 
     def split(self, devices: dict[Node, DeviceName]) -> list[Part]:
-        """The first part is this task's own."""
+        """The parts for that placement of the nodes. The first is this task's own."""
         here = self._view.device
         self._runs_on = {node: here if self._is_call(node) else device for node, device in devices.items()}
         if any(node.op in _LOWERED for node in devices) and set(self._runs_on.values()) != {here}:

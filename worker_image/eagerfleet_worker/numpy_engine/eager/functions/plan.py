@@ -26,6 +26,8 @@ class Left(NamedTuple):
 
 
 class Plan:
+    """How to run a function for one placement of its arguments. Making it registers the parts on their tasks."""
+
     def __init__(self, context: Context, name: str, program: Program, parts: Sequence[Part] = ()) -> None:
         """`program` runs the first of the parts, or without any, the whole function."""
         self.view = context.view
@@ -38,16 +40,18 @@ class Plan:
             self._registrations.append(context.enqueue(part.device.owner, pb.QueueItem(register_function=registration)))
 
     def is_usable(self, context: Context) -> bool:
+        """False once the cluster has changed, or a part could not be registered."""
         return self.view is context.view and not any(each.failure() for each in self._registrations)
 
     def retire(self, context: Context) -> None:
+        """Removes the parts from the other tasks, without waiting for them."""
         for part in self._parts[1:]:
             if part.device.owner in context.view.addresses:
                 removal = pb.RemoveFunctionOp(function_name=part.definition.signature.name)
                 context.enqueue(part.device.owner, pb.QueueItem(remove_function=removal))
 
     def run(self, invocation: Invocation, arguments: Sequence[Argument], op_id: int) -> list[Any]:
-        """Other tasks keep their results under `op_id`, unless that asks for the values."""
+        """Runs all parts. Other tasks keep their results under `op_id`, unless that asks for the values inline."""
         context, scope, _, depth = invocation
         if len(self._parts) <= 1:
             own = _fed(self._parts[0], arguments) if self._parts else arguments

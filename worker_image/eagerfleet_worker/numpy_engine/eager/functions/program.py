@@ -18,6 +18,8 @@ CONTROL = -1
 
 
 class Kind(enum.Enum):
+    """How the executor treats an instruction. SWITCH to NEXT_ITERATION are TensorFlow's control flow ops."""
+
     KERNEL = enum.auto()
     # Calls functions, or waits for peers.
     SLOW = enum.auto()
@@ -59,18 +61,24 @@ _PASSES = {"Identity": 1, "NoOp": 0}
 
 
 class Loop(NamedTuple):
+    """A loop's frame: its name, how many Enter nodes feed it, and how many iterations may overlap."""
+
     name: str
     entrances: int
     parallel_iterations: int
 
 
 class Entrance(NamedTuple):
+    """An Enter node's loop. A constant one gives its tensor to every iteration, and any other to the first."""
+
     loop: Loop
     is_constant: bool
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class Instruction:
+    """One node, ready to run, with the instructions that consume its outputs."""
+
     name: str
     kind: Kind
     # By kind: what runs it, a rendezvous key without its frame, a number of outputs, an Entrance, a result's index.
@@ -82,6 +90,8 @@ class Instruction:
 
 
 class Program(NamedTuple):
+    """A compiled graph, with its numbers of results and of nodes."""
+
     # Its outputs are the arguments, and all that waits for nothing else waits for it.
     start: Instruction
     results: int
@@ -89,6 +99,7 @@ class Program(NamedTuple):
 
 
 def required(attrs: Mapping[str, Any], name: str, kind: type[T], default: T | None = None) -> T:
+    """An attribute that must be present and of that type, or else INVALID_ARGUMENT."""
     value = attrs.get(name, default)
     if not isinstance(value, kind):
         raise invalid(f"Attribute {name!r} is missing, or is no {kind.__name__}")
@@ -109,7 +120,7 @@ def transfer_key(protos: Mapping[str, AttrValue]) -> str:
 
 
 def compile_graph(graph: Graph, bind: Callable[[Node], tuple[Kind, Any]]) -> Program:
-    """`bind` gives what runs a node that is not primitive."""
+    """Turns nodes into linked instructions. `bind` gives what runs a node that is not primitive."""
     start = Instruction("arguments", Kind.PASS)
     entrances = Counter(str(node.attrs.get("frame_name")) for node in graph.nodes if node.op == "Enter")
     instructions = {}

@@ -124,20 +124,20 @@ kernel("NotEqual")(_compare(np.not_equal, True))
 
 
 @kernel("ApproximateEqual")
-def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Any:
+def _approximate_equal(x: Array, y: Array, *, tolerance: float) -> Any:
     same_shape(x, y)
     return np.abs(x - y) < tolerance
 
 
 @kernel("Complex")
-def make_complex(real: Array, imag: Array, *, Tout: DType) -> Array:
+def _make_complex(real: Array, imag: Array, *, Tout: DType) -> Array:
     result = np.empty(broadcast_shape(real, imag), Tout)
     result.real, result.imag = real, imag
     return result
 
 
 @kernel("AddN")
-def add_n(inputs: list[Any]) -> Any:
+def _add_n(inputs: list[Any]) -> Any:
     if inputs[0].dtype == VARIANT:
         return functools.reduce(variants.add, inputs)
     same_shape(*inputs)
@@ -145,28 +145,28 @@ def add_n(inputs: list[Any]) -> Any:
 
 
 @kernel("SelectV2", widen=False)
-def select_v2(condition: Array, x: Array, y: Array) -> Array:
+def _select_v2(condition: Array, x: Array, y: Array) -> Array:
     broadcast_shape(condition, x, y)
     return np.where(condition, x, y)
 
 
 @kernel("Select", widen=False)
-def select(condition: Array, x: Array, y: Array) -> Array:
+def _select(condition: Array, x: Array, y: Array) -> Array:
     same_shape(x, y)
     require(condition.shape in ((), x.shape, x.shape[:1]), "The condition must match the inputs, or their first axis")
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
 @kernel("ClipByValue")
-def clip_by_value(x: Array, low: Array, high: Array) -> Any:
+def _clip_by_value(x: Array, low: Array, high: Array) -> Any:
     if x.dtype.kind == "c":
-        return clip_by_value(x.real, low.real, high.real) + 1j * clip_by_value(x.imag, low.imag, high.imag)
+        return _clip_by_value(x.real, low.real, high.real) + 1j * _clip_by_value(x.imag, low.imag, high.imag)
     require({low.shape, high.shape} <= {(), x.shape}, "The limits must be scalars or have the shape of the input")
     return np.maximum(np.minimum(x, high), low)
 
 
 @kernel("Cast", widen=False)
-def cast(x: Array, *, DstT: DType, Truncate: bool) -> Any:
+def _cast(x: Array, *, DstT: DType, Truncate: bool) -> Any:
     if x.dtype == DstT:
         return x
     if x.dtype.hasobject or DstT.hasobject:

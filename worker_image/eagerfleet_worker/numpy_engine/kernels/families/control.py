@@ -14,12 +14,12 @@ kernel = Family(__name__)
 
 
 @kernel("NoOp")
-def no_op() -> None:
+def _no_op() -> None:
     return None
 
 
 @kernel("Assert")
-def check(condition: Array, data: list[Any], *, summarize: int) -> None:
+def _check(condition: Array, data: list[Any], *, summarize: int) -> None:
     require(condition.shape in ((), (1,)), f"The condition must be a scalar, but has shape {list(condition.shape)}")
     if not condition.item():
         raise invalid("assertion failed: " + " ".join(f"[{_first(x, summarize)}]" for x in data))
@@ -34,7 +34,7 @@ def _first(x: Any, count: int) -> str:
 
 
 @kernel("PrintV2")
-def print_text(text: Array, *, output_stream: str, end: str) -> None:
+def _print_text(text: Array, *, output_stream: str, end: str) -> None:
     if output_stream.startswith("file://"):
         raise unimplemented("printing to a file")
     streams = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
@@ -44,12 +44,12 @@ def print_text(text: Array, *, output_stream: str, end: str) -> None:
 
 
 @kernel("Timestamp")
-def timestamp() -> float:
+def _timestamp() -> float:
     return time.time()
 
 
 @kernel("FakeParam")
-def fake_param(*, dtype: DType, shape: Shape) -> Value:
+def _fake_param(*, dtype: DType, shape: Shape) -> Value:
     """Stands for the result that one branch of a conditional has and the other lacks. Nothing reads it."""
     if dtype.names:
         return EncodedVariant("", b"", ()) if dtype == VARIANT else ResourceHandle("", "", "")

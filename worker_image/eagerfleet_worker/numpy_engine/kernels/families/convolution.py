@@ -47,6 +47,7 @@ def _filter_shape(sizes: Array, dy: Array, layout: Layout) -> tuple[int, ...]:
 
 @kernel(*_with_onednn("Conv2D", "Conv3D"))
 def convolve(x: Array, filters: Array, *, attrs: Any) -> Array:
+    """A grouped convolution in two or three dimensions, as a product of the image's patches and the filters."""
     layout = Layout.of(attrs)
     x = layout.inward(x)
     groups = _groups(x.shape[-1], ranked(filters, "filter", layout.rank).shape)
@@ -59,7 +60,7 @@ def convolve(x: Array, filters: Array, *, attrs: Any) -> Array:
 
 
 @kernel(*_with_onednn("Conv2DBackpropInput", "Conv3DBackpropInputV2"))
-def convolve_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -> Array:
+def _convolve_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     window = Window(_input_shape(sizes, filters, dy, layout), filters.shape[:-2], attrs)
     groups = _groups(window.shape[-1], filters.shape)
@@ -75,6 +76,7 @@ def convolve_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) ->
 
 @kernel(*_with_onednn("Conv2DBackpropFilter", "Conv3DBackpropFilterV2"))
 def filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) -> Array:
+    """The gradient of `convolve` with respect to its filters, whose shape is `sizes`."""
     layout = Layout.of(attrs)
     x, shape = layout.inward(x), _filter_shape(sizes, dy, layout)
     groups = _groups(x.shape[-1], shape)
@@ -93,6 +95,7 @@ def _depthwise_window(shape: tuple[int, ...], filter_shape: tuple[int, ...], att
 
 @kernel(*_with_onednn("DepthwiseConv2dNative"))
 def depthwise(x: Array, filters: Array, *, attrs: Any) -> Array:
+    """Convolves each channel with filters of its own."""
     layout = Layout.of(attrs)
     x = layout.inward(x)
     window, channels = _depthwise_window(x.shape, ranked(filters, "filter", 4).shape, attrs)
@@ -104,7 +107,7 @@ def depthwise(x: Array, filters: Array, *, attrs: Any) -> Array:
 
 
 @kernel(*_with_onednn("DepthwiseConv2dNativeBackpropInput"))
-def depthwise_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -> Array:
+def _depthwise_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     window, channels = _depthwise_window(_input_shape(sizes, filters, dy, layout), filters.shape, attrs)
     dy = window.gradient(dy, channels)
@@ -116,7 +119,7 @@ def depthwise_backward(sizes: Array, filters: Array, dy: Array, *, attrs: Any) -
 
 
 @kernel(*_with_onednn("DepthwiseConv2dNativeBackpropFilter"))
-def depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) -> Array:
+def _depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     x, shape = layout.inward(x), _filter_shape(sizes, dy, layout)
     window, channels = _depthwise_window(x.shape, shape, attrs)

@@ -13,7 +13,7 @@ kernel = Family(__name__, widen=True)
 
 
 def each(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    """For the functions that Python has and NumPy lacks."""
+    """Applies a scalar function to every element, for those that Python has and NumPy lacks."""
     return lambda x: np.fromiter(map(function, x.reshape(-1).data), np.float64, x.size).reshape(x.shape)
 
 
@@ -21,6 +21,7 @@ erf = each(math.erf)
 
 
 def sigmoid(x: Array) -> Any:
+    """The logistic function, 1 / (1 + exp(-x))."""
     return 1 / (1 + np.exp(-x))
 
 

@@ -34,7 +34,7 @@ def _wanted(names: Array, specs: Array, count: int) -> list[tuple[str, checkpoin
 
 
 @kernel("SaveV2")
-def save(prefix: Array, names: Array, specs: Array, values: list[Any], *, env: Environment) -> None:
+def _save(prefix: Array, names: Array, specs: Array, values: list[Any], *, env: Environment) -> None:
     if any(value.dtype.names for value in values):
         raise unimplemented("saving resources and variants")
     wanted = _wanted(names, specs, len(values))
@@ -43,7 +43,7 @@ def save(prefix: Array, names: Array, specs: Array, values: list[Any], *, env: E
 
 
 @kernel("RestoreV2")
-def restore(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], env: Environment) -> list[Array]:
+def _restore(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], env: Environment) -> list[Array]:
     wanted = _wanted(names, specs, len(dtypes))
     reader = checkpoint.Reader(_path(prefix), _guard(env))
     for (name, _), dtype in zip(wanted, dtypes, strict=True):
@@ -53,7 +53,9 @@ def restore(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], e
 
 
 @kernel("MergeV2Checkpoints")
-def merge(sources: Array, target: Array, *, delete_old_dirs: bool, allow_missing_files: bool, env: Environment) -> None:
+def _merge(
+    sources: Array, target: Array, *, delete_old_dirs: bool, allow_missing_files: bool, env: Environment
+) -> None:
     prefixes = [os.fsdecode(source) for source in ranked(sources, "checkpoint_prefixes", 1)]
     checkpoint.merge(prefixes, _path(target), _guard(env), allow_missing=allow_missing_files)
     for prefix in prefixes if delete_old_dirs else ():
@@ -61,17 +63,17 @@ def merge(sources: Array, target: Array, *, delete_old_dirs: bool, allow_missing
 
 
 @kernel("ShardedFilename")
-def sharded_filename(basename: Array, shard: Array, shards: Array) -> Array:
+def _sharded_filename(basename: Array, shard: Array, shards: Array) -> Array:
     parts = scalar(basename, "basename"), scalar(shard, "shard"), scalar(shards, "num_shards")
     return strings([b"%s-%05d-of-%05d" % parts], ())
 
 
 @kernel("ReadFile")
-def read_file(filename: Array, *, env: Environment) -> Array:
+def _read_file(filename: Array, *, env: Environment) -> Array:
     file = Files(_path(ranked(filename, "filename", 0)), _guard(env))
     return strings([file.read("", 0, check_size([file.size("")], np.dtype(np.uint8)))], ())
 
 
 @kernel("WriteFile")
-def write_file(filename: Array, contents: Array, *, env: Environment) -> None:
+def _write_file(filename: Array, contents: Array, *, env: Environment) -> None:
     Files(_path(ranked(filename, "filename", 0)), _guard(env)).replace("", scalar(contents, "contents"))

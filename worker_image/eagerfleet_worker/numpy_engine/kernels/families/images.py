@@ -52,34 +52,34 @@ def _resize(x: Array, size: list[int], sources: Sources, attrs: Any, *, backward
 
 
 @kernel("ResizeNearestNeighbor")
-def resize_nearest(x: Array, size: Array, *, attrs: Any) -> Array:
+def _resize_nearest(x: Array, size: Array, *, attrs: Any) -> Array:
     return _resize(x, vector(size, "size"), _nearest, attrs)
 
 
 @kernel("ResizeNearestNeighborGrad")
-def resize_nearest_gradient(dy: Array, size: Array, *, attrs: Any) -> Array:
+def _resize_nearest_gradient(dy: Array, size: Array, *, attrs: Any) -> Array:
     return _resize(dy, vector(size, "size"), _nearest, attrs, backward=True)
 
 
 @kernel("ResizeBilinear")
-def resize_bilinear(x: Array, size: Array, *, attrs: Any) -> Array:
+def _resize_bilinear(x: Array, size: Array, *, attrs: Any) -> Array:
     return _resize(x.astype(np.float32), vector(size, "size"), _linear, attrs)
 
 
 @kernel("ResizeBilinearGrad")
-def resize_bilinear_gradient(dy: Array, x: Array, *, attrs: Any) -> Array:
+def _resize_bilinear_gradient(dy: Array, x: Array, *, attrs: Any) -> Array:
     return _resize(dy, list(ranked(x, "original_image", 4).shape[1:3]), _linear, attrs, backward=True)
 
 
 @kernel("ExtractImagePatches")
-def extract_patches(x: Array, *, ksizes: list[int], rates: list[int], attrs: Any) -> Array:
+def _extract_patches(x: Array, *, ksizes: list[int], rates: list[int], attrs: Any) -> Array:
     layout = Layout.of(attrs)
     patches = Window(layout.inward(x).shape, layout.spatial(ksizes, "ksizes"), attrs | {"dilations": rates}).patches(x)
     return patches.reshape(*patches.shape[:3], math.prod(patches.shape[3:]))
 
 
 @kernel("SpaceToDepth")
-def space_to_depth(x: Array, *, block_size: int, attrs: Any) -> Array:
+def _space_to_depth(x: Array, *, block_size: int, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     batch, height, width, depth = (x := layout.inward(x)).shape
     require(height % block_size == width % block_size == 0, f"Height and width must be multiples of {block_size}")
@@ -88,7 +88,7 @@ def space_to_depth(x: Array, *, block_size: int, attrs: Any) -> Array:
 
 
 @kernel("DepthToSpace")
-def depth_to_space(x: Array, *, block_size: int, attrs: Any) -> Array:
+def _depth_to_space(x: Array, *, block_size: int, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     batch, height, width, depth = (x := layout.inward(x)).shape
     require(depth % block_size**2 == 0, f"The depth {depth} must be a multiple of {block_size**2}")
@@ -104,7 +104,7 @@ def _block(x: Array, block_shape: Array, margins: Array) -> list[int]:
 
 
 @kernel("SpaceToBatchND")
-def space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
+def _space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     block = _block(x, block_shape, paddings)
     count, rest = len(block), x.shape[len(block) + 1 :]
     x = pad(x, np.pad(paddings, [(1, len(rest)), (0, 0)]))
@@ -117,7 +117,7 @@ def space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
 
 
 @kernel("BatchToSpaceND")
-def batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
+def _batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     block = _block(x, block_shape, crops)
     count, batch = len(block), len(x) // math.prod(block)
     require(len(x) % math.prod(block) == 0, f"The batch of {len(x)} is no multiple of the block {block}")

@@ -22,7 +22,7 @@ kernel = Family(__name__)
 
 
 @kernel("Slice")
-def take_slice(x: Array, begin: Array, size: Array) -> Array:
+def _take_slice(x: Array, begin: Array, size: Array) -> Array:
     require(begin.shape == size.shape == (x.ndim,), f"begin and size must have the shape [{x.ndim}]")
     index: list[Any] = []
     for start, length, limit in zip(begin.tolist(), size.tolist(), x.shape, strict=True):
@@ -53,12 +53,12 @@ def strided_index(begin: Array, end: Array, strides: Array, masks: dict[str, Any
 
 
 @kernel("StridedSlice")
-def strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, attrs: dict[str, Any]) -> Any:
+def _strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, attrs: dict[str, Any]) -> Any:
     return x[strided_index(begin, end, strides, attrs)]
 
 
 @kernel("StridedSliceGrad")
-def strided_slice_grad(shape: Array, begin: Array, end: Array, strides: Array, dy: Array, *, attrs: Any) -> Array:
+def _strided_slice_grad(shape: Array, begin: Array, end: Array, strides: Array, dy: Array, *, attrs: Any) -> Array:
     result = zeros(vector(shape, "shape"), dy.dtype)
     part = result[strided_index(begin, end, strides, attrs)]
     require(part.shape == dy.shape, f"The shape of dy is {list(dy.shape)} instead of {list(part.shape)}")
@@ -67,13 +67,14 @@ def strided_slice_grad(shape: Array, begin: Array, end: Array, strides: Array, d
 
 
 @kernel("TensorStridedSliceUpdate")
-def strided_slice_update(x: Array, begin: Array, end: Array, strides: Array, value: Array, *, attrs: Any) -> Array:
+def _strided_slice_update(x: Array, begin: Array, end: Array, strides: Array, value: Array, *, attrs: Any) -> Array:
     result = x.copy()
     result[strided_index(begin, end, strides, attrs)] = value
     return result
 
 
 def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
+    """Takes slices along `axis`. The first `batch_dims` axes of `params` and `indices` are paired."""
     axis = axis_of(axis, params.ndim)
     batch_dims += indices.ndim if batch_dims < 0 else 0
     batch = params.shape[:batch_dims]
@@ -90,7 +91,7 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
 
 
 @kernel("GatherV2")
-def gather_v2(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Any:
+def _gather_v2(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Any:
     return gather(params, indices, scalar(axis, "axis") or max(batch_dims, 0), batch_dims)
 
 
@@ -105,6 +106,7 @@ def coordinates(indices: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
 
 @kernel("GatherNd")
 def gather_nd(params: Array, indices: Array) -> Any:
+    """Takes the elements or slices whose coordinates are on the last axis of `indices`."""
     require(params.ndim, "params must be at least a vector")
     index = coordinates(indices, params.shape)
     shape = (*indices.shape[:-1], *params.shape[len(index) :])
@@ -132,6 +134,7 @@ def _scatter_rows(target: Array, rows: Array, updates: Array, combine: np.ufunc)
 
 
 def scatter_index(shape: tuple[int, ...], indices: Array, updates: Array) -> tuple[Array, ...]:
+    """The NumPy index of a ScatterNd op, after checking that `updates` fits it."""
     require(shape and indices.ndim, "The target and the indices must be at least vectors")
     index = coordinates(indices[:, None] if indices.ndim == 1 else indices, shape)
     require(index, "The indices have no coordinates")
@@ -141,7 +144,7 @@ def scatter_index(shape: tuple[int, ...], indices: Array, updates: Array) -> tup
 
 
 @kernel("ScatterNd")
-def scatter_nd(indices: Array, updates: Array, shape: Array) -> Array:
+def _scatter_nd(indices: Array, updates: Array, shape: Array) -> Array:
     result = zeros(vector(shape, "shape"), updates.dtype)
     scatter(result, scatter_index(result.shape, indices, updates), updates, np.add)
     return result
@@ -168,14 +171,14 @@ for _name, _combine in COMBINERS.items():
 
 
 @kernel("Where")
-def where(condition: Array) -> Array:
+def _where(condition: Array) -> Array:
     require(condition.ndim, "The condition must be at least a vector")
     check_size((int(np.count_nonzero(condition)), condition.ndim), np.dtype(np.int64))
     return np.argwhere(condition)
 
 
 @kernel("OneHot")
-def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+def _one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
     require(-1 <= axis <= indices.ndim, f"axis must be -1 or in [0, {indices.ndim}]")
     check_size((*indices.shape, scalar(depth, "depth")), on.dtype)
     hot = indices[..., None] == np.arange(depth.item())
@@ -183,14 +186,14 @@ def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -
 
 
 @kernel("DynamicPartition")
-def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
+def _dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
     require(data.shape[: partitions.ndim] == partitions.shape, "data.shape must start with partitions.shape")
     check_indices(partitions, num_partitions)
     return [data[partitions == number] for number in range(num_partitions)]
 
 
 @kernel("DynamicStitch", "ParallelDynamicStitch")
-def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
+def _dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
     length = max(int(positions.max(initial=-1)) for positions in indices) + 1
     result = zeros((length, *data[0].shape[indices[0].ndim :]), data[0].dtype)
     for positions, values in zip(indices, data, strict=True):
@@ -203,12 +206,12 @@ def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
 
 
 @kernel("UnravelIndex")
-def unravel_index(indices: Array, dims: Array) -> Array:
+def _unravel_index(indices: Array, dims: Array) -> Array:
     return np.array(np.unravel_index(ranked(indices, "indices", 0, 1), vector(dims, "dims")))
 
 
 @kernel("SparseToDense")
-def sparse_to_dense(indices: Array, shape: Array, values: Array, default: Array, *, validate_indices: bool) -> Array:
+def _sparse_to_dense(indices: Array, shape: Array, values: Array, default: Array, *, validate_indices: bool) -> Array:
     result = zeros(vector(shape, "output_shape"), values.dtype)
     result[...] = ranked(default, "default_value", 0)
     points = indices if ranked(indices, "sparse_indices", 0, 1, 2).ndim == 2 else indices.reshape(-1, 1)

@@ -27,28 +27,28 @@ def _check_system(matrix: Array, rhs: Array) -> None:
 
 
 @kernel("MatrixInverse")
-def inverse(x: Array, *, adjoint: bool) -> Array:
+def _inverse(x: Array, *, adjoint: bool) -> Array:
     return np.linalg.inv(matrices.adjoint(_square(x)) if adjoint else _square(x))
 
 
 @kernel("MatrixDeterminant")
-def determinant(x: Array) -> Any:
+def _determinant(x: Array) -> Any:
     return np.linalg.det(_square(x))
 
 
 @kernel("LogMatrixDeterminant")
-def log_determinant(x: Array) -> Any:
+def _log_determinant(x: Array) -> Any:
     return np.linalg.slogdet(_square(x))
 
 
 @kernel("MatrixSolve")
-def solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
+def _solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     _check_system(_square(matrix), rhs)
     return np.linalg.solve(matrices.adjoint(matrix) if adjoint else matrix, rhs)
 
 
 @kernel("MatrixTriangularSolve")
-def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
+def _triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     size = _square(matrix).shape[-1]
     require(_matrices(rhs).shape[-2] == size, "matrix and rhs must have the same number of rows")
     if adjoint:
@@ -63,20 +63,20 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
 
 
 @kernel("MatrixSolveLs")
-def least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Any:
+def _least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Any:
     """As in TensorFlow, only the fast way regularizes."""
     _check_system(_matrices(matrix), rhs)
     damping = scalar(l2_regularizer, "l2_regularizer")
     require(damping >= 0, "l2_regularizer must be >= 0")
     check_size((*matrix.shape[:-2], matrix.shape[-1], rhs.shape[-1]), rhs.dtype)
-    s, u, v = svd(matrix, compute_uv=True, full_matrices=False)
+    s, u, v = _svd(matrix, compute_uv=True, full_matrices=False)
     floor = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:]) * s.max(-1, keepdims=True, initial=0)
     inverted = np.where(s <= floor, 0, s / (s * s + damping * fast))
     return v @ (inverted[..., None] * (matrices.adjoint(u) @ rhs))
 
 
 @kernel("Lu")
-def lu(x: Array) -> tuple[Array, Array]:
+def _lu(x: Array) -> tuple[Array, Array]:
     """Both triangles in one matrix, and the order of the rows."""
     size = _square(x).shape[-1]
     check_size(x.shape[:-1], np.dtype(np.int64))
@@ -96,23 +96,23 @@ def lu(x: Array) -> tuple[Array, Array]:
 
 
 @kernel("Cholesky")
-def cholesky(x: Array) -> Array:
+def _cholesky(x: Array) -> Array:
     """A matrix that is not positive definite gives NaN, and spoils no other in the batch."""
     try:
         return np.linalg.cholesky(_square(x))
     except np.linalg.LinAlgError:
-        return np.tril(np.full_like(x, np.nan)) if x.ndim == 2 else np.stack([cholesky(part) for part in x])
+        return np.tril(np.full_like(x, np.nan)) if x.ndim == 2 else np.stack([_cholesky(part) for part in x])
 
 
 @kernel("Qr")
-def qr(x: Array, *, full_matrices: bool) -> Any:
+def _qr(x: Array, *, full_matrices: bool) -> Any:
     if full_matrices:
         check_size((*_matrices(x).shape[:-1], x.shape[-2]), x.dtype)
     return np.linalg.qr(_matrices(x), "complete" if full_matrices else "reduced")
 
 
 @kernel("Svd")
-def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> Any:
+def _svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> Any:
     check_size((*_matrices(x).shape[:-2], *[max(x.shape[-2:]) if full_matrices else 1] * 2), x.dtype)
     # LAPACK may never return from values that are not finite.
     finite = np.isfinite(x).all((-2, -1), keepdims=True)
@@ -124,12 +124,12 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> Any:
 
 
 @kernel("SelfAdjointEigV2")
-def self_adjoint_eig(x: Array, *, compute_v: bool) -> Any:
+def _self_adjoint_eig(x: Array, *, compute_v: bool) -> Any:
     return np.linalg.eigh(_square(x)) if compute_v else (np.linalg.eigvalsh(_square(x)), 0)
 
 
 @kernel("Eig")
-def eig(x: Array, *, compute_v: bool) -> Any:
+def _eig(x: Array, *, compute_v: bool) -> Any:
     """By rising magnitude."""
     values, vectors = np.linalg.eig(_square(x)) if compute_v else (np.linalg.eigvals(_square(x)), None)
     order = np.argsort(np.abs(values), kind="stable")

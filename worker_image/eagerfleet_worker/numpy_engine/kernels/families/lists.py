@@ -40,54 +40,54 @@ def _rows(x: Array) -> tuple[Array, ...]:
 
 
 @kernel("EmptyTensorList")
-def empty(element_shape: Array, capacity: Array, *, element_dtype: DType) -> TensorList:
+def _empty(element_shape: Array, capacity: Array, *, element_dtype: DType) -> TensorList:
     return TensorList(element_dtype, partial_shape(element_shape), (), scalar(capacity, "max_num_elements"))
 
 
 @kernel("TensorListReserve")
-def reserve(element_shape: Array, count: Array, *, element_dtype: DType) -> TensorList:
+def _reserve(element_shape: Array, count: Array, *, element_dtype: DType) -> TensorList:
     return TensorList(element_dtype, partial_shape(element_shape), _unset(scalar(count, "num_elements")))
 
 
 @kernel("TensorListFromTensor")
-def from_tensor(x: Array, element_shape: Array) -> TensorList:
+def _from_tensor(x: Array, element_shape: Array) -> TensorList:
     return TensorList(x.dtype, partial_shape(element_shape), _rows(x)).accepting(x.shape[1:])
 
 
 @kernel("TensorListLength")
-def length(handle: Variant) -> int:
+def _length(handle: Variant) -> int:
     return len(TensorList.of(handle).items)
 
 
 @kernel("TensorListElementShape")
-def element_shape_of(handle: Variant) -> Any:
+def _element_shape_of(handle: Variant) -> Any:
     dims = TensorList.of(handle).element_shape.dims
     return -1 if dims is None else dims
 
 
 @kernel("TensorListPushBack")
-def push_back(handle: Variant, item: Value) -> TensorList:
+def _push_back(handle: Variant, item: Value) -> TensorList:
     found = TensorList.of(handle, item.dtype).accepting(item.shape)
     require(found.capacity == -1 or len(found.items) < found.capacity, "Tried to push item into a full list")
     return replace(found, items=(*found.items, item))
 
 
 @kernel("TensorListPopBack")
-def pop_back(handle: Variant, element_shape: Array, *, element_dtype: DType) -> tuple[TensorList, Value]:
+def _pop_back(handle: Variant, element_shape: Array, *, element_dtype: DType) -> tuple[TensorList, Value]:
     found = TensorList.of(handle, element_dtype)
     require(found.items, "Trying to pop from an empty list")
     return replace(found, items=found.items[:-1]), found.read(found.items[-1], element_shape)
 
 
 @kernel("TensorListGetItem")
-def get_item(handle: Variant, index: Array, element_shape: Array, *, element_dtype: DType) -> Any:
+def _get_item(handle: Variant, index: Array, element_shape: Array, *, element_dtype: DType) -> Any:
     found = TensorList.of(handle, element_dtype)
     check_indices(ranked(index, "index", 0), len(found.items))
     return found.read(found.items[index.item()], element_shape)
 
 
 @kernel("TensorListSetItem")
-def set_item(handle: Variant, index: Array, item: Value, *, resize_if_index_out_of_bounds: bool) -> TensorList:
+def _set_item(handle: Variant, index: Array, item: Value, *, resize_if_index_out_of_bounds: bool) -> TensorList:
     found, position = TensorList.of(handle, item.dtype).accepting(item.shape), scalar(index, "index")
     items = found.items + _unset(max(position + 1 - len(found.items), 0) if resize_if_index_out_of_bounds else 0)
     require(0 <= position < len(items), f"Trying to modify element {position} in a list with {len(items)} elements")
@@ -95,27 +95,27 @@ def set_item(handle: Variant, index: Array, item: Value, *, resize_if_index_out_
 
 
 @kernel("TensorListResize")
-def resize(handle: Variant, size: Array) -> TensorList:
+def _resize(handle: Variant, size: Array) -> TensorList:
     found = TensorList.of(handle)
     return replace(found, items=(found.items + _unset(scalar(size, "size")))[: size.item()])
 
 
 @kernel("TensorListStack")
-def stack(handle: Variant, element_shape: Array, *, element_dtype: DType, num_elements: int) -> Array:
+def _stack(handle: Variant, element_shape: Array, *, element_dtype: DType, num_elements: int) -> Array:
     found = TensorList.of(handle, element_dtype)
     require(num_elements in (-1, len(found.items)), f"Expected {num_elements} elements, got {len(found.items)}")
     return found.stacked(found.items, element_shape)
 
 
 @kernel("TensorListGather")
-def gather(handle: Variant, indices: Array, element_shape: Array, *, element_dtype: DType) -> Array:
+def _gather(handle: Variant, indices: Array, element_shape: Array, *, element_dtype: DType) -> Array:
     found = TensorList.of(handle, element_dtype)
     check_indices(indices, len(found.items))
     return found.stacked([found.items[index] for index in indices.flat], element_shape)
 
 
 @kernel("TensorListScatterIntoExistingList")
-def scatter_into(handle: Variant, x: Array, indices: Array) -> TensorList:
+def _scatter_into(handle: Variant, x: Array, indices: Array) -> TensorList:
     found, positions = TensorList.of(handle, x.dtype), vector(indices, "indices")
     require(min(positions, default=0) >= 0, "Indices must all be non-negative")
     items = list(found.items + _unset(max(max(positions, default=-1) + 1 - len(found.items), 0)))
@@ -125,17 +125,17 @@ def scatter_into(handle: Variant, x: Array, indices: Array) -> TensorList:
 
 
 @kernel("TensorListScatterV2")
-def scatter(x: Array, indices: Array, element_shape: Array, num_elements: Array) -> TensorList:
+def _scatter(x: Array, indices: Array, element_shape: Array, num_elements: Array) -> TensorList:
     count = scalar(num_elements, "num_elements")
     if count != -1:
         check_indices(indices, count)
-    return scatter_into(
+    return _scatter_into(
         TensorList(x.dtype, partial_shape(element_shape), _unset(0 if count == -1 else count)), x, indices
     )
 
 
 @kernel("TensorListConcatV2")
-def concat(handle: Variant, element_shape: Array, leading_dims: Array, *, element_dtype: DType) -> Any:
+def _concat(handle: Variant, element_shape: Array, leading_dims: Array, *, element_dtype: DType) -> Any:
     found = TensorList.of(handle, element_dtype)
     dims = merge_shapes(found.element_shape, partial_shape(element_shape)).dims
     require(dims != (), "Concat requires elements to be at least vectors")
@@ -153,29 +153,29 @@ def concat(handle: Variant, element_shape: Array, leading_dims: Array, *, elemen
 
 
 @kernel("TensorListSplit")
-def split(x: Array, element_shape: Array, lengths: Array) -> TensorList:
+def _split(x: Array, element_shape: Array, lengths: Array) -> TensorList:
     sizes = vector(lengths, "lengths")
     require(x.ndim and min(sizes, default=0) >= 0 and sum(sizes) == len(x), "The lengths must add up to the tensor's")
     return TensorList(x.dtype, partial_shape(element_shape), tuple(np.split(x, np.cumsum(sizes, dtype=np.int64))[:-1]))
 
 
 @kernel("OptionalNone")
-def optional_none() -> Variant:
+def _optional_none() -> Variant:
     return EMPTY_OPTIONAL
 
 
 @kernel("OptionalFromValue")
-def optional_from_value(components: list[Value]) -> Variant:
+def _optional_from_value(components: list[Value]) -> Variant:
     return EncodedVariant(OPTIONAL, b"\1", tuple(components))
 
 
 @kernel("OptionalHasValue")
-def optional_has_value(optional: Variant) -> bool:
+def _optional_has_value(optional: Variant) -> bool:
     return optional_contents(optional) is not None
 
 
 @kernel("OptionalGetValue")
-def optional_get_value(optional: Variant, *, output_types: list[DType], output_shapes: list[Shape]) -> Any:
+def _optional_get_value(optional: Variant, *, output_types: list[DType], output_shapes: list[Shape]) -> Any:
     values = optional_contents(optional)
     if values is None:
         raise invalid("The given optional does not have a value")

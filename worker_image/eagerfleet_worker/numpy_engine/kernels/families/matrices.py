@@ -13,6 +13,7 @@ kernel = Family(__name__, widen=True)
 
 
 def adjoint(x: Array) -> Array:
+    """The conjugate transpose of each matrix in a batch."""
     return (x.conj() if x.dtype.kind == "c" else x).swapaxes(-1, -2)
 
 
@@ -31,6 +32,7 @@ def _product(a: Array, b: Array) -> Any:
 
 @kernel("MatMul", "_MklMatMul")
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Any:
+    """The product of two matrices, either of which may be transposed first."""
     ranked(a, "In[0]", 2)
     ranked(b, "In[1]", 2)
     return _product(a.T if transpose_a else a, b.T if transpose_b else b)
@@ -38,6 +40,7 @@ def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Any:
 
 @kernel("BatchMatMulV2", "BatchMatMulV3", "_MklBatchMatMulV2")
 def batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, Tout: DType | None = None) -> Any:
+    """The products of two batches of matrices, whose batch axes broadcast."""
     require(min(x.ndim, y.ndim) >= 2, "Both inputs must have rank 2 or more")
     if Tout is not None and Tout.kind in "iu":
         x, y = x.astype(Tout), y.astype(Tout)
@@ -45,13 +48,13 @@ def batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, Tout: DType | 
 
 
 @kernel("BatchMatMul", "_MklBatchMatMul")
-def batch_matmul_unbroadcast(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Any:
+def _batch_matmul_unbroadcast(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Any:
     require(x.shape[:-2] == y.shape[:-2], f"The batch sizes differ: {list(x.shape)} vs. {list(y.shape)}")
     return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
 @kernel("Einsum", "_MklEinsum")
-def einsum(inputs: list[Array], *, equation: str) -> Any:
+def _einsum(inputs: list[Array], *, equation: str) -> Any:
     terms, arrow, result = equation.partition("->")
     require(arrow and len(inputs) == terms.count(",") + 1 <= 2, f"{equation!r} does not fit {len(inputs)} inputs")
     sizes: dict[str, int] = {}
@@ -77,28 +80,28 @@ def einsum(inputs: list[Array], *, equation: str) -> Any:
 
 
 @kernel("Cross")
-def cross(a: Array, b: Array) -> Array:
+def _cross(a: Array, b: Array) -> Array:
     same_shape(a, b)
     require(a.shape[-1:] == (3,), "The last size must be 3")
     return np.cross(a, b)
 
 
 @kernel("Diag")
-def diag(diagonal: Array) -> Array:
+def _diag(diagonal: Array) -> Array:
     require(diagonal.ndim, "The input must be at least a vector")
     check_size(diagonal.shape * 2, diagonal.dtype)
     return np.diag(diagonal.reshape(-1)).reshape(diagonal.shape * 2)
 
 
 @kernel("DiagPart")
-def diag_part(x: Array) -> Array:
+def _diag_part(x: Array) -> Array:
     half = x.shape[: x.ndim // 2]
     require(x.shape == half * 2, f"The shape {list(x.shape)} is not one shape twice over")
     return x.reshape([math.prod(half)] * 2).diagonal().reshape(half)
 
 
 @kernel("MatrixBandPart", widen=False)
-def band_part(x: Array, num_lower: Array, num_upper: Array) -> Array:
+def _band_part(x: Array, num_lower: Array, num_upper: Array) -> Array:
     require(x.ndim >= 2, "The input must have rank 2 or more")
     rows, columns = x.shape[-2:]
     lower, upper = scalar(num_lower, "num_lower"), scalar(num_upper, "num_upper")
@@ -137,7 +140,7 @@ class _Diagonals:
 
 
 @kernel("MatrixDiagPartV3", widen=False)
-def matrix_diag_part(x: Array, k: Array, padding: Array, *, align: str) -> Array:
+def _matrix_diag_part(x: Array, k: Array, padding: Array, *, align: str) -> Array:
     require(x.ndim >= 2, "The input must have rank 2 or more")
     band = _Diagonals(x.shape[-2], x.shape[-1], k, align)
     result = np.full(x.shape[:-2] + band.shape, ranked(padding, "padding_value", 0))
@@ -146,7 +149,7 @@ def matrix_diag_part(x: Array, k: Array, padding: Array, *, align: str) -> Array
 
 
 @kernel("MatrixSetDiagV3", widen=False)
-def matrix_set_diag(x: Array, diagonal: Array, k: Array, *, align: str) -> Array:
+def _matrix_set_diag(x: Array, diagonal: Array, k: Array, *, align: str) -> Array:
     require(x.ndim >= 2, "The input must have rank 2 or more")
     band = _Diagonals(x.shape[-2], x.shape[-1], k, align)
     require(diagonal.shape == x.shape[:-2] + band.shape, f"A diagonal of shape {list(diagonal.shape)} does not fit")
@@ -156,7 +159,7 @@ def matrix_set_diag(x: Array, diagonal: Array, k: Array, *, align: str) -> Array
 
 
 @kernel("MatrixDiagV3", widen=False)
-def matrix_diag(diagonal: Array, k: Array, num_rows: Array, num_cols: Array, padding: Array, *, align: str) -> Array:
+def _matrix_diag(diagonal: Array, k: Array, num_rows: Array, num_cols: Array, padding: Array, *, align: str) -> Array:
     low, high = _band(k)
     require(diagonal.ndim > (low != high), "The diagonal has too few dimensions")
     least_rows, least_columns = diagonal.shape[-1] - min(high, 0), diagonal.shape[-1] + max(low, 0)
@@ -166,4 +169,4 @@ def matrix_diag(diagonal: Array, k: Array, num_rows: Array, num_cols: Array, pad
     shape = (least_rows if rows == -1 else rows, least_columns if columns == -1 else columns)
     shape = (*diagonal.shape[: -1 if low == high else -2], *shape)
     check_size(shape, diagonal.dtype)
-    return matrix_set_diag(np.broadcast_to(ranked(padding, "padding_value", 0), shape), diagonal, k, align=align)
+    return _matrix_set_diag(np.broadcast_to(ranked(padding, "padding_value", 0), shape), diagonal, k, align=align)

@@ -19,6 +19,7 @@ def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def normalize(x: Array, scale: Array, offset: Array, mean: Array, variance: Array, epsilon: float) -> Any:
+    """Standardizes x by the given statistics, and then scales and shifts it."""
     return (x - mean) * (scale / np.sqrt(variance + epsilon)) + offset
 
 
@@ -30,7 +31,7 @@ def _channels_last(x: Array, attrs: Any, *per_channel: Array) -> tuple[Layout, A
 
 
 @kernel("FusedBatchNorm", "FusedBatchNormV2", "_MklNativeFusedBatchNorm", "_MklNativeFusedBatchNormV2")
-def batch_norm(x: Array, scale: Array, offset: Array, mean: Array, variance: Array, *, attrs: Any) -> tuple[Any, ...]:
+def _batch_norm(x: Array, scale: Array, offset: Array, mean: Array, variance: Array, *, attrs: Any) -> tuple[Any, ...]:
     """Returns the result, the new running statistics, and the statistics that the gradient needs."""
     ranked(mean, "mean", 1)
     ranked(variance, "variance", 1)
@@ -50,11 +51,12 @@ def batch_norm(x: Array, scale: Array, offset: Array, mean: Array, variance: Arr
 
 @kernel("FusedBatchNormV3", "_MklNativeFusedBatchNormV3")
 def batch_norm_v3(*inputs: Array, attrs: Any) -> tuple[Any, ...]:
-    return *batch_norm(*inputs, attrs=attrs), 0
+    """Batch normalization with version 3's extra output, a workspace that only GPUs use."""
+    return *_batch_norm(*inputs, attrs=attrs), 0
 
 
 @kernel(*(f"{prefix}FusedBatchNormGrad{version}" for prefix in ("", "_MklNative") for version in ("", "V2", "V3")))
-def batch_norm_gradient(dy: Array, x: Array, scale: Array, mean: Array, variance: Array, *_: Array, attrs: Any) -> Any:
+def _batch_norm_gradient(dy: Array, x: Array, scale: Array, mean: Array, variance: Array, *_: Array, attrs: Any) -> Any:
     same_shape(dy, x)
     layout, x = _channels_last(x, attrs, scale, mean, variance)
     dy, axes = layout.inward(dy), tuple(range(x.ndim - 1))
@@ -76,12 +78,12 @@ def _sum_of_neighbours(x: Array, radius: int) -> Array:
 
 
 @kernel("LRN")
-def local_response(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
+def _local_response(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
     return x * (bias + alpha * _sum_of_neighbours(np.square(ranked(x, "input", 4)), depth_radius)) ** -beta
 
 
 @kernel("LRNGrad")
-def local_response_gradient(
+def _local_response_gradient(
     dy: Array, x: Array, y: Array, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Any:
     same_shape(dy, ranked(x, "input_image", 4), y)

@@ -90,42 +90,42 @@ def _step(name: str, slots: int, *, sparse: bool = True) -> Callable[[Rule], Rul
 
 
 @_step("GradientDescent", 1, sparse=False)
-def gradient_descent(var: Array, lr: Array, grad: Array) -> Any:
+def _gradient_descent(var: Array, lr: Array, grad: Array) -> Any:
     return (var - lr * grad,)
 
 
 @_step("Momentum", 2)
-def with_momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool) -> Any:
+def _with_momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool) -> Any:
     accum = accum * momentum + grad
     return var - lr * (grad + accum * momentum if use_nesterov else accum), accum
 
 
 @_step("KerasMomentum", 2)
-def keras_momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool) -> Any:
+def _keras_momentum(var: Array, accum: Array, lr: Array, grad: Array, momentum: Array, *, use_nesterov: bool) -> Any:
     accum = accum * momentum - lr * grad
     return var + (accum * momentum - lr * grad if use_nesterov else accum), accum
 
 
 @_step("AdagradV2", 2)
-def adagrad_v2(var: Array, accum: Array, lr: Array, epsilon: Any, grad: Array, *, update_slots: bool) -> Any:
+def _adagrad_v2(var: Array, accum: Array, lr: Array, epsilon: Any, grad: Array, *, update_slots: bool) -> Any:
     accum = accum + grad * grad if update_slots else accum
     return var - lr * grad / (np.sqrt(accum) + epsilon), accum
 
 
 @_step("Adagrad", 2)
-def adagrad(var: Array, accum: Array, lr: Array, grad: Array, *, update_slots: bool) -> Any:
-    return adagrad_v2(var, accum, lr, 0, grad, update_slots=update_slots)
+def _adagrad(var: Array, accum: Array, lr: Array, grad: Array, *, update_slots: bool) -> Any:
+    return _adagrad_v2(var, accum, lr, 0, grad, update_slots=update_slots)
 
 
 @_step("Adadelta", 3)
-def adadelta(var: Array, accum: Array, moved: Array, lr: Array, rho: Array, epsilon: Array, grad: Array) -> Any:
+def _adadelta(var: Array, accum: Array, moved: Array, lr: Array, rho: Array, epsilon: Array, grad: Array) -> Any:
     accum = rho * accum + (1 - rho) * grad * grad
     update = np.sqrt(moved + epsilon) / np.sqrt(accum + epsilon) * grad
     return var - lr * update, accum, rho * moved + (1 - rho) * update * update
 
 
 @_step("Adam", 3, sparse=False)
-def adam(
+def _adam(
     var: Array, m: Array, v: Array,
     beta1_power: Array, beta2_power: Array, lr: Array, beta1: Array, beta2: Array, epsilon: Array, grad: Array,
     *, use_nesterov: bool,
@@ -136,7 +136,7 @@ def adam(
 
 
 @_step("AdamWithAmsgrad", 4, sparse=False)
-def amsgrad(
+def _amsgrad(
     var: Array, m: Array, v: Array, peak: Array,
     beta1_power: Array, beta2_power: Array, lr: Array, beta1: Array, beta2: Array, epsilon: Array, grad: Array,
 ) -> Any:  # fmt: skip
@@ -146,7 +146,7 @@ def amsgrad(
 
 
 @_step("AdaMax", 3, sparse=False)
-def adamax(
+def _adamax(
     var: Array, m: Array, v: Array, beta1_power: Array, lr: Array, beta1: Array, beta2: Array, epsilon: Any, grad: Array
 ) -> Any:
     m, v = m + (grad - m) * (1 - beta1), np.maximum(beta2 * v, np.abs(grad))
@@ -154,7 +154,7 @@ def adamax(
 
 
 @_step("RMSProp", 3)
-def rmsprop(
+def _rmsprop(
     var: Array, ms: Array, mom: Array, lr: Array, rho: Array, momentum: Array, epsilon: Any, grad: Array
 ) -> Any:
     ms = ms + (grad * grad - ms) * (1 - rho)
@@ -163,16 +163,16 @@ def rmsprop(
 
 
 @_step("CenteredRMSProp", 4)
-def centered_rmsprop(
+def _centered_rmsprop(
     var: Array, mg: Array, ms: Array, mom: Array, lr: Array, rho: Array, momentum: Array, epsilon: Array, grad: Array
 ) -> Any:
     mg = mg + (grad - mg) * (1 - rho)
-    var, ms, mom = rmsprop(var, ms, mom, lr, rho, momentum, epsilon - mg * mg, grad)
+    var, ms, mom = _rmsprop(var, ms, mom, lr, rho, momentum, epsilon - mg * mg, grad)
     return var, mg, ms, mom
 
 
 @_step("FtrlV2", 3)
-def ftrl_v2(
+def _ftrl_v2(
     var: Array, accum: Array, linear: Array, grad: Array, lr: Array, l1: Array, l2: Array, shrinkage: Any, power: Array,
     *, multiply_linear_by_lr: bool,
 ) -> Any:  # fmt: skip
@@ -186,21 +186,21 @@ def ftrl_v2(
 
 
 @_step("Ftrl", 3)
-def ftrl(
+def _ftrl(
     var: Array, accum: Array, linear: Array, grad: Array, lr: Array, l1: Array, l2: Array, power: Array,
     *, multiply_linear_by_lr: bool,
 ) -> Any:  # fmt: skip
-    return ftrl_v2(var, accum, linear, grad, lr, l1, l2, 0, power, multiply_linear_by_lr=multiply_linear_by_lr)
+    return _ftrl_v2(var, accum, linear, grad, lr, l1, l2, 0, power, multiply_linear_by_lr=multiply_linear_by_lr)
 
 
 @_step("ProximalGradientDescent", 1)
-def proximal_descent(var: Array, lr: Array, l1: Array, l2: Array, grad: Array) -> Any:
+def _proximal_descent(var: Array, lr: Array, l1: Array, l2: Array, grad: Array) -> Any:
     moved = var - lr * grad
     return (np.sign(moved) * np.maximum(np.abs(moved) - lr * np.maximum(l1, 0), 0) / (1 + lr * l2),)
 
 
 @_step("ProximalAdagrad", 2)
-def proximal_adagrad(var: Array, accum: Array, lr: Array, l1: Array, l2: Array, grad: Array) -> Any:
+def _proximal_adagrad(var: Array, accum: Array, lr: Array, l1: Array, l2: Array, grad: Array) -> Any:
     require(lr > 0 and min(l1, l2) >= 0, "lr must be positive, and regularization not negative")
     accum = accum + grad * grad
-    return *proximal_descent(var, lr / np.sqrt(accum), l1, l2, grad), accum
+    return *_proximal_descent(var, lr / np.sqrt(accum), l1, l2, grad), accum

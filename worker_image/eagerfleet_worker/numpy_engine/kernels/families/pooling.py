@@ -28,7 +28,7 @@ def _largest(padded: Array, window: Window) -> Array:
 
 
 @kernel("MaxPool", "MaxPool3D")
-def max_pool(x: Array, *, attrs: Any) -> Array:
+def _max_pool(x: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     x = layout.inward(x)
     window = _window(x.shape, attrs)
@@ -36,7 +36,7 @@ def max_pool(x: Array, *, attrs: Any) -> Array:
 
 
 @kernel("MaxPoolGrad", "MaxPool3DGrad")
-def max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
+def _max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
     """Of equal maxima, the first gets the gradient."""
     layout = Layout.of(attrs)
     x = layout.inward(x)
@@ -53,25 +53,25 @@ def max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
 
 
 @kernel("MaxPoolV2")
-def max_pool_v2(x: Array, ksize: Array, strides: Array, *, attrs: Any) -> Array:
-    return max_pool(x, attrs=attrs | {"ksize": vector(ksize, "ksize"), "strides": vector(strides, "strides")})
+def _max_pool_v2(x: Array, ksize: Array, strides: Array, *, attrs: Any) -> Array:
+    return _max_pool(x, attrs=attrs | {"ksize": vector(ksize, "ksize"), "strides": vector(strides, "strides")})
 
 
 @kernel("MaxPoolGradV2")
-def max_pool_gradient_v2(x: Array, y: Array, dy: Array, ksize: Array, strides: Array, *, attrs: Any) -> Array:
+def _max_pool_gradient_v2(x: Array, y: Array, dy: Array, ksize: Array, strides: Array, *, attrs: Any) -> Array:
     window = {"ksize": vector(ksize, "ksize"), "strides": vector(strides, "strides")}
-    return max_pool_gradient(x, y, dy, attrs=attrs | window)
+    return _max_pool_gradient(x, y, dy, attrs=attrs | window)
 
 
 @kernel("_MklNativeMaxPool", "_MklNativeMaxPool3D")
-def max_pool_with_workspace(x: Array, *, attrs: Any) -> Any:
+def _max_pool_with_workspace(x: Array, *, attrs: Any) -> Any:
     """oneDNN's notes for the gradient are left empty, since ours finds the maxima again."""
-    return max_pool(x, attrs=attrs), ()
+    return _max_pool(x, attrs=attrs), ()
 
 
 @kernel("_MklNativeMaxPoolGrad", "_MklNativeMaxPool3DGrad")
-def max_pool_gradient_with_workspace(x: Array, y: Array, dy: Array, _workspace: Array, *, attrs: Any) -> Array:
-    return max_pool_gradient(x, y, dy, attrs=attrs)
+def _max_pool_gradient_with_workspace(x: Array, y: Array, dy: Array, _workspace: Array, *, attrs: Any) -> Array:
+    return _max_pool_gradient(x, y, dy, attrs=attrs)
 
 
 def _total(x: Array, window: Window) -> Array:
@@ -88,14 +88,14 @@ def _cells(shape: tuple[int, ...], attrs: Any) -> Array:
 
 
 @kernel("AvgPool", "AvgPool3D", "_MklNativeAvgPool", "_MklNativeAvgPool3D")
-def average_pool(x: Array, *, attrs: Any) -> Array:
+def _average_pool(x: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     x = layout.inward(x)
     return layout.outward(_total(x, _window(x.shape, attrs)) / _cells(x.shape, attrs))
 
 
 @kernel("AvgPoolGrad", "AvgPool3DGrad", "_MklNativeAvgPoolGrad", "_MklNativeAvgPool3DGrad")
-def average_pool_gradient(sizes: Array, dy: Array, *, attrs: Any) -> Array:
+def _average_pool_gradient(sizes: Array, dy: Array, *, attrs: Any) -> Array:
     layout = Layout.of(attrs)
     shape = layout.reordered(vector(sizes, "orig_input_shape"), "orig_input_shape")
     check_size(shape, dy.dtype)

@@ -36,7 +36,7 @@ def _lay_out(lengths: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel("RaggedRange", widen=True)
-def ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
+def _ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
     given = [ranked(x, "starts, limits and deltas", 0, 1) for x in (starts, limits, deltas)]
     require(len({x.shape for x in given if x.ndim}) <= 1, "starts, limits, and deltas must have the same shape")
     starts, limits, deltas = np.broadcast_arrays(*map(np.atleast_1d, given))
@@ -48,7 +48,7 @@ def ranges(starts: Array, limits: Array, deltas: Array) -> tuple[Array, Array]:
 
 
 @kernel("RaggedGather")
-def gather(nested_splits: list[Array], values: Array, indices: Array) -> list[Array]:
+def _gather(nested_splits: list[Array], values: Array, indices: Array) -> list[Array]:
     require(values.ndim, "params.rank must be nonzero")
     counts = [*(splits.size - 1 for splits in nested_splits), len(values)]
     check_indices(indices, counts[0])
@@ -78,7 +78,7 @@ def _coordinates(nested_splits: list[Array], count: int) -> tuple[list[Array], l
 
 
 @kernel("RaggedTensorToSparse")
-def to_sparse(nested_splits: list[Array], values: Array) -> tuple[Array, Array, list[int]]:
+def _to_sparse(nested_splits: list[Array], values: Array) -> tuple[Array, Array, list[int]]:
     require(values.ndim, "The values must have rank 1 or more")
     axes, sizes = _coordinates(nested_splits, len(values))
     check_size((values.size, len(axes) + values.ndim), _INDEX)
@@ -103,7 +103,7 @@ def _as_splits(partitions: list[Array], kinds: list[str]) -> list[Array]:
 
 
 @kernel("RaggedTensorToTensor")
-def to_dense(
+def _to_dense(
     shape: Array, values: Array, default: Array, partitions: list[Array], *, row_partition_types: Any
 ) -> Array:
     require(values.ndim, "The values must have rank 1 or more")

@@ -90,38 +90,38 @@ _distribution(lambda bits, count, dtype: bits.integers(count, dtype).view(dtype)
 
 
 @kernel("RandomUniformInt")
-def uniform_int(shape: Array, low: Array, high: Array, *, attrs: Any, env: Environment) -> Array:
+def _uniform_int(shape: Array, low: Array, high: Array, *, attrs: Any, env: Environment) -> Array:
     return _between(_stateful("RandomUniformInt", attrs, env, _sizes(shape)[1] * RESERVED_BLOCKS), shape, low, high)
 
 
 @kernel("StatelessRandomUniformInt")
-def seeded_uniform_int(shape: Array, seed: Array, low: Array, high: Array) -> Array:
+def _seeded_uniform_int(shape: Array, seed: Array, low: Array, high: Array) -> Array:
     return _between(_seeded(seed), shape, low, high)
 
 
 @kernel("StatelessRandomUniformIntV2")
-def keyed_uniform_int(shape: Array, key: Array, counter: Array, alg: Array, low: Array, high: Array) -> Array:
+def _keyed_uniform_int(shape: Array, key: Array, counter: Array, alg: Array, low: Array, high: Array) -> Array:
     return _between(_keyed(key, counter, alg), shape, low, high)
 
 
 @kernel("StatelessRandomGetKeyCounter")
-def key_and_counter(seed: Array) -> tuple[list[int], list[int]]:
+def _key_and_counter(seed: Array) -> tuple[list[int], list[int]]:
     generator = _seeded(seed)
     return [generator.key], [generator.counter & MASK_64, generator.counter >> 64]
 
 
 @kernel("StatelessRandomGetAlg")
-def algorithm() -> int:
+def _algorithm() -> int:
     return _PHILOX
 
 
 @kernel("StatelessRandomGetKeyCounterAlg")
-def key_counter_and_algorithm(seed: Array) -> tuple[list[int], list[int], int]:
-    return *key_and_counter(seed), _PHILOX
+def _key_counter_and_algorithm(seed: Array) -> tuple[list[int], list[int], int]:
+    return *_key_and_counter(seed), _PHILOX
 
 
 @kernel("RngReadAndSkip")
-def read_and_skip(handle: ResourceHandle, alg: Array, delta: Array, *, env: Environment) -> Array:
+def _read_and_skip(handle: ResourceHandle, alg: Array, delta: Array, *, env: Environment) -> Array:
     _check_algorithm(alg)
     variable = env.variable(handle)
     with variable.lock:
@@ -145,12 +145,12 @@ def _shuffled(generator: Philox, x: Array) -> Array:
 
 
 @kernel("RandomShuffle", widen=False)
-def shuffle(x: Array, *, attrs: Any, env: Environment) -> Array:
+def _shuffle(x: Array, *, attrs: Any, env: Environment) -> Array:
     return _shuffled(_stateful("RandomShuffle", attrs, env, (len(x) + 2) // 4 if x.size > 1 else 0), x)
 
 
 @kernel("StatelessShuffle", widen=False)
-def keyed_shuffle(x: Array, key: Array, counter: Array, alg: Array) -> Array:
+def _keyed_shuffle(x: Array, key: Array, counter: Array, alg: Array) -> Array:
     return _shuffled(_keyed(key, counter, alg), x)
 
 
@@ -165,14 +165,14 @@ def _categorical(generator: Philox, logits: Array, samples: int) -> Array:
 
 
 @kernel("Multinomial")
-def multinomial(logits: Array, num_samples: Array, *, attrs: Any, env: Environment) -> Array:
+def _multinomial(logits: Array, num_samples: Array, *, attrs: Any, env: Environment) -> Array:
     samples = scalar(num_samples, "num_samples")
     words = (samples + 3) // 4 * 4 * (2 if ranked(logits, "logits", 2).dtype == np.float64 else 1)
     return _categorical(_stateful("Multinomial", attrs, env, len(logits) * words * RESERVED_BLOCKS), logits, samples)
 
 
 @kernel("StatelessMultinomial")
-def seeded_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array:
+def _seeded_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array:
     return _categorical(_seeded(seed), ranked(logits, "logits", 2), scalar(num_samples, "num_samples"))
 
 
@@ -196,30 +196,30 @@ def _binomial(source: Any, counts: Array, chances: Array) -> Any:
 
 
 @kernel("RandomGamma")
-def gamma(shape: Array, alpha: Array, *, attrs: Any, env: Environment) -> Any:
+def _gamma_op(shape: Array, alpha: Array, *, attrs: Any, env: Environment) -> Any:
     return _by_law(_gamma, _stateful("RandomGamma", attrs, env, 1), [*vector(shape, "shape"), *alpha.shape], alpha)
 
 
 @kernel("RandomPoissonV2")
-def poisson(shape: Array, rate: Array, *, attrs: Any, env: Environment) -> Any:
+def _poisson_op(shape: Array, rate: Array, *, attrs: Any, env: Environment) -> Any:
     return _by_law(_poisson, _stateful("RandomPoisson", attrs, env, 1), [*vector(shape, "shape"), *rate.shape], rate)
 
 
 @kernel("StatelessRandomGammaV2")
-def seeded_gamma(shape: Array, seed: Array, alpha: Array) -> Any:
+def _seeded_gamma(shape: Array, seed: Array, alpha: Array) -> Any:
     return _by_law(_gamma, _seeded(seed), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomGammaV3")
-def keyed_gamma(shape: Array, key: Array, counter: Array, alg: Array, alpha: Array) -> Any:
+def _keyed_gamma(shape: Array, key: Array, counter: Array, alg: Array, alpha: Array) -> Any:
     return _by_law(_gamma, _keyed(key, counter, alg), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomPoisson")
-def seeded_poisson(shape: Array, seed: Array, rate: Array) -> Any:
+def _seeded_poisson(shape: Array, seed: Array, rate: Array) -> Any:
     return _by_law(_poisson, _seeded(seed), vector(shape, "shape"), rate)
 
 
 @kernel("StatelessRandomBinomial")
-def seeded_binomial(shape: Array, seed: Array, counts: Array, chances: Array) -> Any:
+def _seeded_binomial(shape: Array, seed: Array, counts: Array, chances: Array) -> Any:
     return _by_law(_binomial, _seeded(seed), vector(shape, "shape"), counts, chances)

@@ -14,6 +14,7 @@ kernel = Family(__name__, widen=True)
 
 
 def extreme(dtype: DType, *, high: bool) -> Any:
+    """The highest or lowest value of a type, which is the identity of a minimum or a maximum."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).max if high else np.iinfo(dtype).min
     return np.inf if high else -np.inf
@@ -88,12 +89,12 @@ kernel("CumulativeLogsumexp")(_scan(np.logaddexp))
 
 
 @kernel("L2Loss")
-def l2_loss(x: Array) -> Any:
+def _l2_loss(x: Array) -> Any:
     return np.square(x).sum() / 2
 
 
 @kernel("TopKV2")
-def top_k(x: Array, k: Array) -> tuple[Array, Array]:
+def _top_k(x: Array, k: Array) -> tuple[Array, Array]:
     count = scalar(k, "k")
     require(x.ndim and 0 <= count <= x.shape[-1], f"Cannot take the top {count} of shape {list(x.shape)}")
     # Sorting the reversed rows leaves equal values in their own order.
@@ -102,7 +103,7 @@ def top_k(x: Array, k: Array) -> tuple[Array, Array]:
 
 
 @kernel("NthElement")
-def nth_element(x: Array, n: Array, *, reverse: bool) -> Any:
+def _nth_element(x: Array, n: Array, *, reverse: bool) -> Any:
     rank = scalar(n, "n")
     require(x.ndim and 0 <= rank < x.shape[-1], f"There is no element {rank} in shape {list(x.shape)}")
     position = -1 - rank if reverse else rank
@@ -110,7 +111,7 @@ def nth_element(x: Array, n: Array, *, reverse: bool) -> Any:
 
 
 @kernel("InTopKV2")
-def in_top_k(predictions: Array, targets: Array, k: Array) -> Any:
+def _in_top_k(predictions: Array, targets: Array, k: Array) -> Any:
     rows, classes = ranked(predictions, "predictions", 2).shape
     require(targets.shape == (rows,), f"targets must have the shape [{rows}]")
     if not classes:
@@ -128,19 +129,19 @@ def _first_seen(x: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel("Unique")
-def unique(x: Array) -> tuple[Array, Array]:
+def _unique(x: Array) -> tuple[Array, Array]:
     first, numbers, _ = _first_seen(x)
     return x[first], numbers
 
 
 @kernel("UniqueWithCounts")
-def unique_with_counts(x: Array) -> tuple[Array, Array, Array]:
+def _unique_with_counts(x: Array) -> tuple[Array, Array, Array]:
     first, numbers, counts = _first_seen(x)
     return x[first], numbers, counts
 
 
 @kernel("UniqueWithCountsV2")
-def unique_slices_with_counts(x: Array, axes: Array) -> tuple[Array, Array, Array]:
+def _unique_slices_with_counts(x: Array, axes: Array) -> tuple[Array, Array, Array]:
     require(len(ranked(axes, "axis", 1)) <= 1, "There can be one axis at most")
     axis = axis_of(axes.item(), x.ndim) if axes.size else 0
     slices = np.moveaxis(x if axes.size else ranked(x, "x", 1), axis, 0)
@@ -152,12 +153,12 @@ def unique_slices_with_counts(x: Array, axes: Array) -> tuple[Array, Array, Arra
 
 
 @kernel("UniqueV2")
-def unique_slices(x: Array, axes: Array) -> tuple[Array, Array]:
-    return unique_slices_with_counts(x, axes)[:2]
+def _unique_slices(x: Array, axes: Array) -> tuple[Array, Array]:
+    return _unique_slices_with_counts(x, axes)[:2]
 
 
 @kernel("HistogramFixedWidth")
-def histogram(x: Array, value_range: Array, nbins: Array) -> Array:
+def _histogram(x: Array, value_range: Array, nbins: Array) -> Array:
     low, high = vector(value_range, "value_range")
     count = scalar(nbins, "nbins")
     require(low < high and count > 0, "value_range must rise, and nbins must be positive")
@@ -168,13 +169,13 @@ def histogram(x: Array, value_range: Array, nbins: Array) -> Array:
 
 
 @kernel("Bincount")
-def bincount(x: Array, size: Array, weights: Array) -> Array:
+def _bincount(x: Array, size: Array, weights: Array) -> Array:
     require(not weights.size or weights.shape == x.shape, "weights must be empty or have the shape of the input")
-    return dense_bincount(x.reshape(-1), size, weights.reshape(-1), binary_output=False)
+    return _dense_bincount(x.reshape(-1), size, weights.reshape(-1), binary_output=False)
 
 
 @kernel("DenseBincount")
-def dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
+def _dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
     require(not weights.size or weights.shape == x.shape, "weights must be empty or have the shape of the input")
     require(not (ranked(x, "input", 1, 2) < 0).any(), "Input arr must be non-negative")
     counts = zeros((*x.shape[:-1], scalar(size, "size")), weights.dtype)
@@ -201,12 +202,12 @@ kernel("UpperBound")(_bound("right"))
 
 
 @kernel("Bucketize")
-def bucketize(x: Array, *, boundaries: list[float]) -> Any:
+def _bucketize(x: Array, *, boundaries: list[float]) -> Any:
     require(boundaries == sorted(boundaries), "Expected sorted boundaries")
     return np.searchsorted(boundaries, x, "right")
 
 
 @kernel("ListDiff")
-def list_diff(x: Array, y: Array) -> tuple[Array, Array]:
+def _list_diff(x: Array, y: Array) -> tuple[Array, Array]:
     kept = np.flatnonzero(~np.isin(ranked(x, "x", 1), ranked(y, "y", 1)))
     return x[kept], kept

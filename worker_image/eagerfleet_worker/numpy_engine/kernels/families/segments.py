@@ -74,7 +74,7 @@ for _name, _ufunc in {"Sum": np.add, "Prod": np.multiply, "Min": np.minimum, "Ma
 
 
 @kernel("SegmentMean")
-def segment_mean(data: Array, ids: Array) -> Any:
+def _segment_mean(data: Array, ids: Array) -> Any:
     total = _combine_sorted(data, ids, np.add)
     return divide(total, np.maximum(_sizes(ids, total), 1).astype(total.dtype))
 

@@ -28,7 +28,7 @@ def _dense_shape(indices: Array, values: Array, shape: Array) -> tuple[int, ...]
 
 
 @kernel("SparseTensorDenseMatMul", widen=True)
-def matmul(indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: bool, adjoint_b: bool) -> Array:
+def _matmul(indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: bool, adjoint_b: bool) -> Array:
     sizes = _dense_shape(indices, values, shape)
     require(len(sizes) == b.ndim == 2, "Both inputs must be matrices")
     if adjoint_a:
@@ -43,14 +43,14 @@ def matmul(indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: 
 
 
 @kernel("SparseReorder")
-def reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
+def _reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
     _dense_shape(indices, values, shape)
     order = np.lexsort(indices.T[::-1])
     return indices[order], values[order]
 
 
 @kernel("SparseReshape")
-def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Any, list[int]]:
+def _reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Any, list[int]]:
     old, new = vector(shape, "input_shape"), vector(new_shape, "new_shape")
     if -1 in new:
         new[new.index(-1)] = math.prod(old) // -math.prod(new)
@@ -60,7 +60,7 @@ def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Any, list[i
 
 
 @kernel("SparseFillEmptyRows")
-def fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
+def _fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
     """Also returns which rows were empty, and where each given value went."""
     rows = check_size(_dense_shape(indices, values, shape)[:1], indices.dtype)
     check_indices(indices[:, 0], rows)
@@ -74,13 +74,13 @@ def fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array)
 
 
 @kernel("SparseFillEmptyRowsGrad", widen=True)
-def fill_empty_rows_gradient(positions: Array, dy: Array) -> tuple[Array, Any]:
+def _fill_empty_rows_gradient(positions: Array, dy: Array) -> tuple[Array, Any]:
     check_indices(ranked(positions, "reverse_index_map", 1), len(ranked(dy, "grad_values", 1)))
     return dy[positions], np.delete(dy, positions).sum()
 
 
 @kernel("SparseTensorDenseAdd", widen=True)
-def add_to_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
+def _add_to_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
     require(_dense_shape(indices, values, shape) == dense.shape, f"Cannot add {shape} to {list(dense.shape)}")
     total = dense.copy()
     scatter(total, coordinates(indices, dense.shape), values, np.add)
@@ -94,17 +94,17 @@ def _paired(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
 
 
 @kernel("SparseDenseCwiseMul", widen=True)
-def multiply_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
+def _multiply_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
     return values * _paired(indices, values, shape, dense)
 
 
 @kernel("SparseDenseCwiseDiv", widen=True)
-def divide_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
+def _divide_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
     return divide(values, _paired(indices, values, shape, dense))
 
 
 @kernel("SparseReduceSum", widen=True)
-def reduce_sum(indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool) -> Array:
+def _reduce_sum(indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool) -> Array:
     sizes = _dense_shape(indices, values, shape)
     reduced = {axis_of(axis, len(sizes)) for axis in axes.reshape(-1).tolist()}
     total = zeros([1 if axis in reduced else size for axis, size in enumerate(sizes)], values.dtype)

@@ -30,12 +30,12 @@ def _doubles(*arrays: Array) -> list[Array]:
 
 
 @kernel("Lgamma")
-def log_gamma(x: Array) -> Array:
+def _log_gamma_op(x: Array) -> Array:
     return each(_log_gamma)(x)
 
 
 @kernel("Digamma")
-def digamma(x: Array) -> Array:
+def _digamma(x: Array) -> Array:
     """Reflects to a positive argument, and raises that by ten, where the asymptotic series is good."""
     x = x.astype(np.float64)
     positive = np.where(x <= 0, 1 - x, x)
@@ -47,7 +47,7 @@ def digamma(x: Array) -> Array:
 
 
 @kernel("Zeta")
-def zeta(x: Array, q: Array) -> Any:
+def _zeta(x: Array, q: Array) -> Any:
     """Adds the terms one by one until they change slowly, and integrates the rest."""
     x, q = _doubles(x, q)
     is_within_reach = q > 12 - _MAX_TERMS
@@ -64,10 +64,10 @@ def zeta(x: Array, q: Array) -> Any:
 
 
 @kernel("Polygamma")
-def polygamma(n: Array, x: Array) -> Any:
+def _polygamma(n: Array, x: Array) -> Any:
     n, x = _doubles(n, x)
-    derivative = (-1) ** (n + 1) * np.exp(log_gamma(np.asarray(n + 1))) * zeta(np.asarray(n + 1), x)
-    return np.select([n == 0, (n > 0) & (n == np.floor(n))], [digamma(x), derivative], np.nan)
+    derivative = (-1) ** (n + 1) * np.exp(_log_gamma_op(np.asarray(n + 1))) * _zeta(np.asarray(n + 1), x)
+    return np.select([n == 0, (n > 0) & (n == np.floor(n))], [_digamma(x), derivative], np.nan)
 
 
 def _lower_series(a: Array, x: Array) -> Any:
@@ -97,7 +97,7 @@ def _incomplete_gamma(a: Array, x: Array) -> tuple[Array, Array]:
     """The lower and the upper part. The smaller is computed, so that it keeps its digits."""
     a, x = _doubles(a, x)
     is_low = x < a + 1
-    scale = np.exp(a * np.log(x) - x - log_gamma(a.copy()))
+    scale = np.exp(a * np.log(x) - x - _log_gamma_op(a.copy()))
     lower = scale * _lower_series(a, np.where(is_low, x, 0))
     upper = np.where(x == np.inf, 0, scale * _upper_fraction(a, np.where(is_low, np.nan, x)))
     undefined = np.where((a > 0) & (x >= 0), 0, np.nan)
@@ -105,10 +105,10 @@ def _incomplete_gamma(a: Array, x: Array) -> tuple[Array, Array]:
 
 
 @kernel("Igamma")
-def lower_incomplete_gamma(a: Array, x: Array) -> Array:
+def _lower_incomplete_gamma(a: Array, x: Array) -> Array:
     return np.where(x == 0, 0, _incomplete_gamma(a, x)[0])
 
 
 @kernel("Igammac")
-def upper_incomplete_gamma(a: Array, x: Array) -> Array:
+def _upper_incomplete_gamma(a: Array, x: Array) -> Array:
     return _incomplete_gamma(a, x)[1]

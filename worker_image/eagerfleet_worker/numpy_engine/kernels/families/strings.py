@@ -35,7 +35,7 @@ def _utf8(text: bytes) -> str:
 
 
 @kernel("AsString", widen=True)
-def as_string(x: Array, *, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> Array:
+def _as_string(x: Array, *, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> Array:
     floating = x.dtype.kind in "fc"
     require(floating or precision < 0, "Only floats have a precision")
     require(floating or x.dtype == STRING or not (scientific or shortest), "Only floats have a notation")
@@ -52,7 +52,7 @@ def as_string(x: Array, *, precision: int, scientific: bool, shortest: bool, wid
 
 
 @kernel("StringToNumber")
-def to_number(x: Array, *, out_type: DType) -> Array:
+def _to_number(x: Array, *, out_type: DType) -> Array:
     def parse(text: bytes) -> float:
         number = float(text) if out_type.kind == "f" else int(text)
         fits = out_type.kind == "f" or np.iinfo(out_type).min <= number <= np.iinfo(out_type).max
@@ -85,7 +85,7 @@ def _summary(x: Array, edge: int, indent: int = 1) -> str:
 
 
 @kernel("StringFormat")
-def string_format(inputs: list[Any], *, template: str, placeholder: str, summarize: int) -> bytes:
+def _string_format(inputs: list[Any], *, template: str, placeholder: str, summarize: int) -> bytes:
     def text(x: Any) -> str:
         if not isinstance(x, np.ndarray):
             return f"<{dtype_name(x.dtype)}>"
@@ -97,13 +97,13 @@ def string_format(inputs: list[Any], *, template: str, placeholder: str, summari
 
 
 @kernel("StringJoin")
-def join(inputs: list[Array], *, separator: str) -> Array:
+def _join(inputs: list[Array], *, separator: str) -> Array:
     require(len({x.shape for x in inputs} - {()}) <= 1, "Inputs must be scalars or have one shape")
     return _each(lambda *parts: as_bytes(separator).join(parts), *inputs) if inputs else strings([b""], ())
 
 
 @kernel("ReduceJoin")
-def reduce_join(x: Array, axes: Array, *, keep_dims: bool, separator: str) -> Array:
+def _reduce_join(x: Array, axes: Array, *, keep_dims: bool, separator: str) -> Array:
     reduced = [axis_of(axis, x.ndim) for axis in axes.reshape(-1).tolist()]
     moved = np.moveaxis(x, reduced[::-1], range(x.ndim - len(reduced), x.ndim))
     shape = moved.shape[: x.ndim - len(reduced)]
@@ -113,7 +113,7 @@ def reduce_join(x: Array, axes: Array, *, keep_dims: bool, separator: str) -> Ar
 
 
 @kernel("StringLength")
-def length(x: Array, *, unit: str) -> Array:
+def _length(x: Array, *, unit: str) -> Array:
     return _each(len if unit == "BYTE" else lambda text: sum(byte & 0xC0 != 0x80 for byte in text), x)
 
 
@@ -130,12 +130,12 @@ kernel("StringUpper")(_recase("upper"))
 
 
 @kernel("StringStrip")
-def strip(x: Array) -> Array:
+def _strip(x: Array) -> Array:
     return _each(bytes.strip, x)
 
 
 @kernel("Substr")
-def substring(x: Array, pos: Array, size: Array, *, unit: str) -> Array:
+def _substring(x: Array, pos: Array, size: Array, *, unit: str) -> Array:
     def cut(text: bytes, start: int, count: int) -> bytes:
         units = text if unit == "BYTE" else _utf8(text)
         require(abs(start) <= len(units), f"pos {start} is out of range for a string of length {len(units)}")
@@ -147,7 +147,7 @@ def substring(x: Array, pos: Array, size: Array, *, unit: str) -> Array:
 
 
 @kernel("StringSplitV2")
-def split(x: Array, sep: Array, *, maxsplit: int) -> tuple[Any, Array, list[int]]:
+def _split(x: Array, sep: Array, *, maxsplit: int) -> tuple[Any, Array, list[int]]:
     rows = [text.split(scalar(sep, "sep") or None, maxsplit or -1) for text in ranked(x, "input", 1)]
     indices = [(row, column) for row, words in enumerate(rows) for column in range(len(words))]
     shape = [len(rows), max(map(len, rows), default=0)]
@@ -166,23 +166,23 @@ def _pattern(pattern: str) -> re.Pattern[str]:
 
 
 @kernel("StaticRegexFullMatch")
-def static_full_match(x: Array, *, pattern: str) -> Array:
+def _static_full_match(x: Array, *, pattern: str) -> Array:
     compiled = _pattern(pattern)
     return _each(lambda text: bool(compiled.fullmatch(_utf8(text))), x)
 
 
 @kernel("RegexFullMatch")
-def full_match(x: Array, pattern: Array) -> Array:
-    return static_full_match(x, pattern=_utf8(scalar(pattern, "pattern")))
+def _full_match(x: Array, pattern: Array) -> Array:
+    return _static_full_match(x, pattern=_utf8(scalar(pattern, "pattern")))
 
 
 @kernel("EncodeBase64")
-def encode_base64(x: Array, *, pad: bool) -> Array:
+def _encode_base64(x: Array, *, pad: bool) -> Array:
     return _each(lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), x)
 
 
 @kernel("DecodeBase64")
-def decode_base64(x: Array) -> Array:
+def _decode_base64(x: Array) -> Array:
     def decode(text: bytes) -> bytes:
         require(re.fullmatch(rb"[\w-]*={0,2}", text), "Invalid character found in base64")
         return base64.urlsafe_b64decode(text + b"==")
@@ -191,7 +191,7 @@ def decode_base64(x: Array) -> Array:
 
 
 @kernel("DecodeRaw")
-def decode_raw(x: Array, *, out_type: DType, little_endian: bool) -> Array:
+def _decode_raw(x: Array, *, out_type: DType, little_endian: bool) -> Array:
     sizes = set(map(len, x.flat)) or {0}
     require(len(sizes) == 1, "All strings must have the same length")
     count, rest = divmod(sizes.pop(), out_type.itemsize)
@@ -201,12 +201,12 @@ def decode_raw(x: Array, *, out_type: DType, little_endian: bool) -> Array:
 
 
 @kernel("SerializeTensor")
-def serialize(x: Value) -> Array:
+def _serialize(x: Value) -> Array:
     return strings([tensors.encode(x).SerializeToString()], ())
 
 
 @kernel("ParseTensor")
-def parse_tensor(serialized: Array, *, out_type: DType) -> Value:
+def _parse_tensor(serialized: Array, *, out_type: DType) -> Value:
     try:
         value = tensors.decode(TensorProto.FromString(scalar(serialized, "serialized")))
     except DecodeError:

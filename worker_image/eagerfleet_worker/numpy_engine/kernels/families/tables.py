@@ -14,6 +14,8 @@ kernel = Family(__name__)
 
 
 class Table:
+    """A hash table resource. `items` is None until it is initialized, and never changes after that."""
+
     def __init__(self, key_dtype: DType, value_dtype: DType) -> None:
         self.dtypes = key_dtype, value_dtype
         self.lock = threading.Lock()
@@ -33,7 +35,7 @@ def _items(table: Table) -> dict[Any, Any]:
 
 
 @kernel("HashTableV2", "AnonymousHashTable")
-def create(*, key_dtype: DType, value_dtype: DType, attrs: Any, env: Environment) -> ResourceHandle:
+def _create(*, key_dtype: DType, value_dtype: DType, attrs: Any, env: Environment) -> ResourceHandle:
     name, table = attrs.get("shared_name", ""), Table(key_dtype, value_dtype)
     if not name and attrs.get("use_node_name_sharing"):
         raise unimplemented("tables that are shared by the name of their node")
@@ -46,7 +48,7 @@ def create(*, key_dtype: DType, value_dtype: DType, attrs: Any, env: Environment
 
 
 @kernel("LookupTableImportV2", "InitializeTableV2")
-def initialize(handle: ResourceHandle, keys: Array, values: Array, *, env: Environment) -> None:
+def _initialize(handle: ResourceHandle, keys: Array, values: Array, *, env: Environment) -> None:
     table = _table(handle, keys.dtype, values.dtype, env)
     same_shape(ranked(keys, "keys", 1), values)
     items: dict[Any, Any] = {}
@@ -60,18 +62,18 @@ def initialize(handle: ResourceHandle, keys: Array, values: Array, *, env: Envir
 
 
 @kernel("LookupTableFindV2")
-def find(handle: ResourceHandle, keys: Array, default: Array, *, env: Environment) -> Array:
+def _find(handle: ResourceHandle, keys: Array, default: Array, *, env: Environment) -> Array:
     items, fallback = _items(_table(handle, keys.dtype, default.dtype, env)), ranked(default, "default_value", 0).item()
     found = (items.get(key, fallback) for key in keys.reshape(-1).tolist())
     return np.fromiter(found, default.dtype, keys.size).reshape(keys.shape)
 
 
 @kernel("LookupTableSizeV2")
-def size(handle: ResourceHandle, *, env: Environment) -> int:
+def _size(handle: ResourceHandle, *, env: Environment) -> int:
     return len(env.resource(handle, Table).items or ())
 
 
 @kernel("LookupTableExportV2")
-def export(handle: ResourceHandle, *, Tkeys: DType, Tvalues: DType, env: Environment) -> tuple[Array, Array]:
+def _export(handle: ResourceHandle, *, Tkeys: DType, Tvalues: DType, env: Environment) -> tuple[Array, Array]:
     items = _items(_table(handle, Tkeys, Tvalues, env))
     return np.fromiter(items, Tkeys), np.fromiter(items.values(), Tvalues)

@@ -16,19 +16,20 @@ kernel = Family(__name__)
 
 
 def typed(variable: Variable, dtype: DType | None) -> Variable:
+    """Returns the variable after checking that it holds `dtype`, if that is given."""
     if dtype is not None and variable.value.dtype != dtype:
         raise invalid(f"The variable has the dtype {dtype_name(variable.value.dtype)}, not {dtype_name(dtype)}")
     return variable
 
 
 @kernel("VarHandleOp")
-def var_handle(*, container: str, shared_name: str, dtype: DType, shape: Shape, env: Environment) -> ResourceHandle:
+def _var_handle(*, container: str, shared_name: str, dtype: DType, shape: Shape, env: Environment) -> ResourceHandle:
     handle = ResourceHandle(env.device, container or "localhost", shared_name, 0, "tensorflow::Var", ((dtype, shape),))
     return env.resources.adopt(handle, Variable()) if shared_name == ANONYMOUS else handle
 
 
 @kernel("ReadVariableOp")
-def read(handle: ResourceHandle, *, dtype: DType | None, env: Environment) -> Any:
+def _read(handle: ResourceHandle, *, dtype: DType | None, env: Environment) -> Any:
     try:
         variable = env.variable(handle)
     except StatusError as error:
@@ -38,7 +39,7 @@ def read(handle: ResourceHandle, *, dtype: DType | None, env: Environment) -> An
 
 
 @kernel("AssignVariableOp")
-def assign(handle: ResourceHandle, value: Value, *, validate_shape: bool, env: Environment) -> None:
+def _assign(handle: ResourceHandle, value: Value, *, validate_shape: bool, env: Environment) -> None:
     variable = env.resource(handle, Variable, create=True)
     with variable.lock:
         if variable.value is not None:
@@ -64,49 +65,49 @@ kernel("AssignSubVariableOp")(_dense_update(np.subtract))
 
 
 @kernel("VarIsInitializedOp")
-def is_initialized(handle: ResourceHandle, *, env: Environment) -> bool:
+def _is_initialized(handle: ResourceHandle, *, env: Environment) -> bool:
     variable = env.resources.find(handle)
     return isinstance(variable, Variable) and variable.value is not None
 
 
 @kernel("VariableShape")
-def variable_shape(handle: ResourceHandle, *, env: Environment) -> Any:
+def _variable_shape(handle: ResourceHandle, *, env: Environment) -> Any:
     return env.variable(handle).value.shape
 
 
 @kernel("DestroyResourceOp")
-def destroy(handle: ResourceHandle, *, ignore_lookup_error: bool, env: Environment) -> None:
+def _destroy(handle: ResourceHandle, *, ignore_lookup_error: bool, env: Environment) -> None:
     if not env.resources.discard(handle) and not env.resources.find(handle) and not ignore_lookup_error:
         raise missing(handle)
 
 
 @kernel("DisableCopyOnRead")
-def disable_copy_on_read(handle: ResourceHandle, *, env: Environment) -> None:
+def _disable_copy_on_read(handle: ResourceHandle, *, env: Environment) -> None:
     """Reads never copy here, so all that is left to do is to check that the variable exists."""
-    read(handle, dtype=None, env=env)
+    _read(handle, dtype=None, env=env)
 
 
 @kernel("_ReadVariablesOp")
-def read_many(handles: list[ResourceHandle], *, dtypes: list[DType], env: Environment) -> list[Any]:
-    return [read(handle, dtype=dtype, env=env) for handle, dtype in zip(handles, dtypes, strict=True)]
+def _read_many(handles: list[ResourceHandle], *, dtypes: list[DType], env: Environment) -> list[Any]:
+    return [_read(handle, dtype=dtype, env=env) for handle, dtype in zip(handles, dtypes, strict=True)]
 
 
 @kernel("ResourceGather")
-def gather(handle: ResourceHandle, indices: Array, *, batch_dims: int, dtype: DType, env: Environment) -> Any:
+def _gather(handle: ResourceHandle, indices: Array, *, batch_dims: int, dtype: DType, env: Environment) -> Any:
     variable = env.variable(handle)
     with variable.lock:
         return indexing.gather(typed(variable, dtype).value, indices, batch_dims, batch_dims)
 
 
 @kernel("ResourceGatherNd")
-def gather_nd(handle: ResourceHandle, indices: Array, *, dtype: DType, env: Environment) -> Any:
+def _gather_nd(handle: ResourceHandle, indices: Array, *, dtype: DType, env: Environment) -> Any:
     variable = env.variable(handle)
     with variable.lock:
         return indexing.gather_nd(typed(variable, dtype).value, indices)
 
 
 @kernel("ResourceStridedSliceAssign")
-def assign_slice(
+def _assign_slice(
     handle: ResourceHandle, begin: Array, end: Array, strides: Array, value: Array, *, attrs: Any, env: Environment
 ) -> None:
     variable = env.variable(handle)
