@@ -11,7 +11,7 @@ it takes a task away. The invariants:
 3. A holder is dropped only when it has died, or when it leaves as the leader. So no stale copy is left behind.
 4. A task that enters an epoch with a copy settles only after the leader, in that same epoch, has listed exactly the
    wanted holders; the leader itself waits until all have confirmed. A task that enters with no copy settles at once:
-   any copy that it gets later keeps the sender unsettled until it is safe.
+   a copy that it gets later keeps some other task unsettled until all wanted holders have it.
 """
 
 import threading
