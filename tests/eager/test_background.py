@@ -1,6 +1,8 @@
 """An unexpected error in the engine's background work is logged, and restarts the work or fails its owner."""
 
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -88,3 +90,9 @@ def test_a_failure_in_the_transport_fails_the_call_and_the_next_one_works(owner,
         eventually(lambda: "MemoryError: planted" in caplog.text)
     assert call().context_view_id == 1
     client.disconnect(address, "the test is over")
+
+
+def test_the_engine_starts_without_asyncio_and_grpcio():
+    """Importing them would take a good part of a task's start."""
+    program = "import sys, eagerfleet_worker.numpy_engine.__main__; print(*{'asyncio', 'grpc'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=TIMEOUT).split() == []

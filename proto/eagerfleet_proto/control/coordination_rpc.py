@@ -9,7 +9,7 @@ TICKET = "eagerfleet-ticket"
 INCARNATION = "eagerfleet-incarnation"
 # The jobs that a stock TensorFlow task coordinates with, separated by commas.
 JOBS = "eagerfleet-jobs"
-# Trails a status that is the coordinator's answer, not a fault on the way: asking again would not help.
+# A trailer that marks an error as the coordinator's answer, not a network fault, so a retry would not help.
 # Its value is the task whose loss caused it, if any.
 VERDICT = "eagerfleet-verdict"
 

@@ -140,7 +140,7 @@ def _run_operation(context: ClientContext, operation: pb.Operation, reply: pb.Qu
 
 
 def _prepared(context: ClientContext, operation: pb.Operation) -> Any:
-    """Strips the operation of all that differs between two calls."""
+    """The op's bound kernel, from a cache if possible. Clears the inputs and id of `operation` to make the key."""
     operation.ClearField("op_inputs")
     operation.id = 0
     key = operation.SerializeToString(deterministic=True)

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_worker.numpy_engine import limits
@@ -95,6 +96,10 @@ class Stream:
     def on_sent(self) -> None:
         """The outbox, which had to wait for window, is empty."""
 
+    def on_reset(self, code: int) -> None:
+        """The peer has reset the stream, with that HTTP/2 error code."""
+        self.abort(StatusError(Code.CANCELLED, "The call was cancelled"))
+
     def abort(self, error: StatusError) -> None:
         """Ends the call with an error."""
         raise NotImplementedError
@@ -106,7 +111,8 @@ class Connection:
     def __init__(self, greeting: bytes) -> None:
         self.streams: dict[int, Stream] = {}
         self.is_closed = False
-        self.is_going_away = False
+        # How many streams the peer lets us have open.
+        self.stream_limit = frames.MAX_WINDOW
         self._socket: socket.socket
         self._lock = threading.RLock()
         self._unsent: list[Buffer] = [greeting]
@@ -132,6 +138,10 @@ class Connection:
 
     def accept_stream(self, number: int) -> Stream | None:
         """The stream for headers that belong to none yet."""
+        return None
+
+    def on_goaway(self, last_stream: int, code: int) -> Work | None:
+        """The peer takes no more streams, and has ignored those after `last_stream`."""
         return None
 
     def on_closed(self) -> None:
@@ -338,9 +348,10 @@ class Connection:
         stream = self.streams.get(number) or self.accept_stream(number)
         return stream.on_headers(headers, bool(flags & frames.END_STREAM)) if stream else None
 
-    def _on_reset(self, _flags: int, number: int, _payload: bytes) -> Work | None:
+    def _on_reset(self, _flags: int, number: int, payload: bytes) -> Work | None:
+        (code,) = WORD.unpack(payload)
         stream = self.forget(number)
-        return _aborting(stream, Code.CANCELLED, "The call was cancelled") if stream else None
+        return partial(stream.on_reset, code) if stream else None
 
     def _on_settings(self, flags: int, _number: int, payload: bytes) -> None:
         if flags & frames.ACK:
@@ -349,6 +360,8 @@ class Connection:
             for name, value in frames.SETTING.iter_unpack(payload):
                 if name == frames.INITIAL_WINDOW_SIZE:
                     self._stream_window = value
+                elif name == frames.MAX_CONCURRENT_STREAMS:
+                    self.stream_limit = value
                 elif name == frames.MAX_FRAME_SIZE:
                     self._frame_size = max(frames.DEFAULT_FRAME_SIZE, min(value, FRAME_SIZE))
             self.send_frame(frames.SETTINGS, frames.ACK, 0)
@@ -358,8 +371,9 @@ class Connection:
         if not flags & frames.ACK:
             self.send_frame(frames.PING, frames.ACK, 0, payload[:8])
 
-    def _on_goaway(self, _flags: int, _number: int, _payload: bytes) -> None:
-        self.is_going_away = True
+    def _on_goaway(self, _flags: int, _number: int, payload: bytes) -> Work | None:
+        last_stream, code = frames.GOAWAY_HEAD.unpack_from(payload)
+        return self.on_goaway(last_stream & frames.MAX_WINDOW, code)
 
     def _on_window_update(self, _flags: int, number: int, payload: bytes) -> None:
         (increment,) = WORD.unpack(payload)

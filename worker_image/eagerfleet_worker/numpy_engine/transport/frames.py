@@ -15,8 +15,8 @@ Headers = dict[bytes, bytes]
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
 END_STREAM, ACK, END_HEADERS, PADDED, PRIORITY = 1, 1, 4, 8, 32
-ENABLE_PUSH, INITIAL_WINDOW_SIZE, MAX_FRAME_SIZE = 2, 4, 5
-NO_ERROR, CANCEL = 0, 8
+ENABLE_PUSH, MAX_CONCURRENT_STREAMS, INITIAL_WINDOW_SIZE, MAX_FRAME_SIZE = 2, 3, 4, 5
+NO_ERROR, REFUSED_STREAM, CANCEL, ENHANCE_YOUR_CALM, INADEQUATE_SECURITY = 0, 7, 8, 11, 12
 DEFAULT_WINDOW, DEFAULT_FRAME_SIZE, MAX_WINDOW = 65535, 16384, 2**31 - 1
 
 MAX_HEADER_BYTES = 1 << 16
@@ -28,6 +28,8 @@ FRAME_HEAD = struct.Struct(">IBI")
 MESSAGE_HEAD = struct.Struct(">BI")
 SETTING = struct.Struct(">HI")
 WORD = struct.Struct(">I")
+# The last stream that the sender has taken up, and an error code.
+GOAWAY_HEAD = struct.Struct(">II")
 _UNQUOTED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 
@@ -49,7 +51,10 @@ def without_padding(payload: bytes) -> bytes:
 
 def header_block(*headers: tuple[str, str]) -> bytes:
     """Encodes headers without using the peer's dynamic table, so the block can be sent any number of times."""
-    block: bytes = hpack.Encoder().encode([hpack.NeverIndexedHeaderTuple(*each) for each in headers], huffman=False)
+    encoder = hpack.Encoder()
+    # A peer that shrinks its table expects the next block to confirm a size that fits. Zero always does.
+    encoder.header_table_size = 0
+    block: bytes = encoder.encode([hpack.NeverIndexedHeaderTuple(*each) for each in headers], huffman=False)
     return block
 
 

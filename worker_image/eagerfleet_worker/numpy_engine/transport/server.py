@@ -127,7 +127,7 @@ class _Call(Stream):
         self._route: Route | None = None
         self._scope = Scope()
         self._lock = threading.RLock()
-        # With the time at which each request was taken up.
+        # Unsent replies, each with the time at which work on its request began.
         self._replies: deque[tuple[Reply | Promise[Any] | StatusError, float]] = deque()
         self._is_opened = self._is_working = self._is_ended = self._has_all_requests = self._has_failed = False
 
@@ -179,7 +179,7 @@ class _Call(Stream):
 
     def _take_up(self, route: Route, data: bytes) -> None:
         if len(self._replies) >= limits.AWAITED_REPLIES:
-            # Out of turn, because its turn may never come.
+            # The error overtakes the waiting replies, which may never be ready.
             self.abort(limits.exceeded(limits.AWAITED_REPLIES, "requests behind a `_Recv` that waits"))
             return
         started = time.perf_counter()

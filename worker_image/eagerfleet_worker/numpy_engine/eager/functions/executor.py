@@ -1,7 +1,7 @@
 """Runs a program as data flow: an instruction runs once its inputs are there.
 
 A branch that is not taken gets dead tensors, and passes them on without running. No thread waits for a tensor:
-whichever one brings it carries the run on.
+the thread that delivers one continues the run.
 """
 
 from __future__ import annotations
@@ -41,12 +41,13 @@ class _Run:
         self.root.outstanding = 1
         self._invocation = invocation
         self._results: list[Any] = [None] * program.results
-        # With their results. Any thread may add to it; all the rest belongs to the one that holds the turn.
+        # Finished instructions with their results. Any thread may append; all other state needs `_turn`.
         self._finished: deque[Job] = deque()
         self._turn = threading.Lock()
-        # With their inputs, and whether they are dead.
+        # Runnable instructions with their inputs, and whether they are dead.
         self._ready: deque[tuple[Instruction, Iteration, Any, bool]] = deque()
         self._slow: list[Job] = []
+        # How many instructions will report to `_finished`: receives, slow ones, and at first the start.
         self._away = 1
 
     def resume(self, *finished: Job) -> None:

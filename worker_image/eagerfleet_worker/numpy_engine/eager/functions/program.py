@@ -92,7 +92,7 @@ class Instruction:
 class Program(NamedTuple):
     """A compiled graph, with its numbers of results and of nodes."""
 
-    # Its outputs are the arguments, and all that waits for nothing else waits for it.
+    # Its outputs are the arguments. Every node without inputs has a control edge from it.
     start: Instruction
     results: int
     size: int

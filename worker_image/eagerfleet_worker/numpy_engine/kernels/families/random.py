@@ -176,11 +176,11 @@ def _seeded_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array
     return _categorical(_seeded(seed), ranked(logits, "logits", 2), scalar(num_samples, "num_samples"))
 
 
-def _by_law(law: Callable[..., Any], generator: Philox, sizes: list[int], *parameters: Array) -> Any:
-    """TensorFlow draws these by rejection, each number from a stretch of its own. Ours only follow the same law."""
+def _by_distribution(draw: Callable[..., Any], generator: Philox, sizes: list[int], *parameters: Array) -> Any:
+    """TensorFlow draws these by rejection sampling, with other bits. Ours only match in distribution."""
     check_size(sizes, np.dtype(np.float64))
     source = np.random.Generator(np.random.Philox(counter=generator.counter << 64, key=generator.key))
-    return law(source, *(np.broadcast_to(each.astype(np.float64), sizes) for each in parameters))
+    return draw(source, *(np.broadcast_to(each.astype(np.float64), sizes) for each in parameters))
 
 
 def _gamma(source: Any, alpha: Array) -> Any:
@@ -197,29 +197,33 @@ def _binomial(source: Any, counts: Array, chances: Array) -> Any:
 
 @kernel("RandomGamma")
 def _gamma_op(shape: Array, alpha: Array, *, attrs: Any, env: Environment) -> Any:
-    return _by_law(_gamma, _stateful("RandomGamma", attrs, env, 1), [*vector(shape, "shape"), *alpha.shape], alpha)
+    return _by_distribution(
+        _gamma, _stateful("RandomGamma", attrs, env, 1), [*vector(shape, "shape"), *alpha.shape], alpha
+    )
 
 
 @kernel("RandomPoissonV2")
 def _poisson_op(shape: Array, rate: Array, *, attrs: Any, env: Environment) -> Any:
-    return _by_law(_poisson, _stateful("RandomPoisson", attrs, env, 1), [*vector(shape, "shape"), *rate.shape], rate)
+    return _by_distribution(
+        _poisson, _stateful("RandomPoisson", attrs, env, 1), [*vector(shape, "shape"), *rate.shape], rate
+    )
 
 
 @kernel("StatelessRandomGammaV2")
 def _seeded_gamma(shape: Array, seed: Array, alpha: Array) -> Any:
-    return _by_law(_gamma, _seeded(seed), vector(shape, "shape"), alpha)
+    return _by_distribution(_gamma, _seeded(seed), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomGammaV3")
 def _keyed_gamma(shape: Array, key: Array, counter: Array, alg: Array, alpha: Array) -> Any:
-    return _by_law(_gamma, _keyed(key, counter, alg), vector(shape, "shape"), alpha)
+    return _by_distribution(_gamma, _keyed(key, counter, alg), vector(shape, "shape"), alpha)
 
 
 @kernel("StatelessRandomPoisson")
 def _seeded_poisson(shape: Array, seed: Array, rate: Array) -> Any:
-    return _by_law(_poisson, _seeded(seed), vector(shape, "shape"), rate)
+    return _by_distribution(_poisson, _seeded(seed), vector(shape, "shape"), rate)
 
 
 @kernel("StatelessRandomBinomial")
 def _seeded_binomial(shape: Array, seed: Array, counts: Array, chances: Array) -> Any:
-    return _by_law(_binomial, _seeded(seed), vector(shape, "shape"), counts, chances)
+    return _by_distribution(_binomial, _seeded(seed), vector(shape, "shape"), counts, chances)
