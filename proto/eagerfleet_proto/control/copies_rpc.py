@@ -23,5 +23,6 @@ def referral(task: Task, why: str) -> StatusError:
 
 
 def referred_task(code: Code, message: str) -> Task | None:
+    """The task that a `referral` names, or None if the error is of another kind."""
     found = re.findall(r"; ask (\w+/\d+)", message) if code == Code.FAILED_PRECONDITION else None
     return Task.parse(found[-1]) if found else None
