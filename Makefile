@@ -7,7 +7,7 @@ OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
 # That of users' images, in which the hooks run.
 OLDEST_PYTHON := 3.8
 
-.PHONY: demo test integration e2e soak lint types generate constraints
+.PHONY: demo test integration api e2e soak lint types generate constraints
 
 demo: .venv/installed
 	$(BIN)/eagerfleet demo
@@ -17,6 +17,9 @@ test: .venv/installed
 
 integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python
 	$(BIN)/pytest -n 2 -m slow
+
+api: .venv/installed
+	NODES=0 tools/on-cluster $(BIN)/pytest -m api tests/api
 
 e2e: .venv/installed
 	tools/on-cluster $(BIN)/pytest -m e2e tests/e2e

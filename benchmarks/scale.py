@@ -1,4 +1,4 @@
-"""One replacement among many tasks, and many Clusters created at once. The kubelets are simulated_nodes.py.
+"""One replacement among many tasks, and many Clusters created at once. The kubelets are simulated.
 
 NODES=0 tools/on-cluster .venv/bin/python -m benchmarks.scale [tasks] [clusters]
 """
@@ -16,7 +16,6 @@ from collections.abc import AsyncIterator, Callable
 import psutil
 
 from benchmarks.figures import BUILD, Figures
-from benchmarks.simulated_nodes import Nodes, events
 from eagerfleet_operator.kube.api import Api, load_configuration, path_of
 from eagerfleet_operator.kube.objects.owner import ROLE
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
@@ -26,11 +25,11 @@ from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import cancel
 from tests.support.kube import ROOT, apply, kubectl
 from tests.support.local import EAGERFLEET, manifest
+from tests.support.simulated_nodes import UNSCHEDULED, Nodes, events
 
 SAMPLES, SLOW_SAMPLES = 7, 3
 IDLE_SECONDS = 35
-# No scheduler takes these pods. The timeout keeps a thousand agents' idle traffic from filling their one process.
-UNSCHEDULED = {"template": {"spec": {"schedulerName": "none"}}}
+# The timeout keeps a thousand agents' idle traffic from filling their one process.
 SPEC = {"failureTimeout": "2m", "coordinator": UNSCHEDULED}
 
 
@@ -90,7 +89,8 @@ async def new_scene() -> AsyncIterator[Scene]:
     options = ["--image=none", f"--own-namespace={namespace}", f"--watch-namespace={namespace}", f"--port={port.port}"]
     with (BUILD / "scale.log").open("a") as log, port:
         operator = subprocess.Popen([EAGERFLEET, "operator", *options], stderr=log)
-        coordinators = subprocess.Popen([sys.executable, "-m", "benchmarks.simulated_nodes", namespace], stderr=log)
+        selector = f"{ROLE}=coordinator,scene={namespace}"
+        coordinators = subprocess.Popen([sys.executable, "-m", "tests.support.simulated_nodes", selector], stderr=log)
         scene = Scene(api, namespace, operator.pid, port.port)
         running = asyncio.create_task(scene.nodes.run())
         try:

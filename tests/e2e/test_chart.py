@@ -6,7 +6,8 @@ import yaml
 from prometheus_client import REGISTRY
 
 from eagerfleet_operator.control import metrics
-from tests.support.kube import ROOT, SYSTEM, KubeCluster, get, install, kubectl, new_namespace
+from tests.support.kube import PATIENCE, ROOT, SYSTEM, KubeCluster, get, install, kubectl, new_namespace
+from tests.support.waiting import eventually
 
 CHART = ROOT / "charts/eagerfleet"
 
@@ -45,5 +46,36 @@ def test_the_operator_can_be_confined_to_chosen_namespaces(namespace):
                 cluster.ready()
             assert "status" not in get("efc", "test", namespace=other)
             assert "no operator has taken it up" in outside.cli("explain")
+    finally:
+        install()
+
+
+def test_deleting_one_watched_namespace_does_not_disturb_another(namespace):
+    def operator():
+        (pod,) = (each for each in get("pods", namespace=SYSTEM) if "deletionTimestamp" not in each["metadata"])
+        return pod, kubectl("logs", pod["metadata"]["name"], namespace=SYSTEM).stdout
+
+    doomed = f"{namespace}-doomed"
+    kubectl("create", "namespace", doomed)
+    install(f"watchNamespaces={{{doomed},{namespace}}}")
+    try:
+        with KubeCluster(namespace, {"worker": {}}) as cluster:
+            KubeCluster(doomed, {"worker": {}}).stored(lambda status: status["phase"] == "Ready")
+            kubectl("delete", "namespace", doomed, f"--timeout={PATIENCE}s")
+            for is_restarted in (False, True):
+                if is_restarted:
+                    kubectl("delete", "pods", "--all", namespace=SYSTEM)
+                    kubectl(
+                        "wait", "--for=condition=Ready", "pods", "--all", f"--timeout={PATIENCE}s", namespace=SYSTEM
+                    )
+                eventually(lambda: f"the namespace {doomed} is gone" in operator()[1], PATIENCE, pause=0.5)
+                lost = cluster.ready()["tasks"][0]
+                cluster.kubectl("delete", "pod", lost["pod"], "--wait=false")
+                cluster.recovered(lost)
+                pod, log = operator()
+                assert (log.count(" leading"), log.count(" is gone"), "watches have failed" in log) == (1, 1, False)
+                assert [(each["ready"], each["restartCount"]) for each in pod["status"]["containerStatuses"]] == [
+                    (True, 0)
+                ]
     finally:
         install()

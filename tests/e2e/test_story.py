@@ -67,62 +67,76 @@ def pods_of(status):
     return {task["index"]: task["pod"] for task in status["tasks"]}
 
 
-def test_apply_lose_a_pod_scale_upgrade_and_delete(namespace):
+@pytest.fixture
+def demo(namespace):
+    """The example Cluster, applied as in the README, and a function that computes on it from a client's pod."""
     kubectl("apply", "-f", ROOT / "examples/cluster.yaml", namespace=namespace)
     kubectl("wait", "--for=condition=Ready", "efc/demo", f"--timeout={PATIENCE}s", namespace=namespace)
     with KubeCluster(namespace, name="demo") as cluster, client_pod(namespace) as compute:
-        first = cluster.ready()
-        assert compute(first, 1) == 4
-        assert cluster.kubectl("get", "efc").stdout.split()[5:8] == ["demo", "Ready", "3/3"]
+        assert compute(cluster.ready(), 1) == 4
+        yield cluster, compute
 
-        old = find_task(first, "worker/1")
-        cluster.kubectl("delete", "pod", old["pod"])
-        second = cluster.recovered(old)
-        assert second["epoch"] > first["epoch"]
-        assert pods_of(second) == pods_of(first) | {1: first["spares"][0]["pod"]}
-        new = find_task(second, "worker/1")
-        assert new["address"] != old["address"]
-        assert new["address"] in cluster.cli("serverdef", "--task", "worker/2")
-        assert cluster.pods("task")[new["pod"]]["metadata"]["labels"]["eagerfleet.dev/index"] == "1"
-        assert compute(second, 1) == 9
-        assert "deleted" in cluster.event("Deleted")
-        assert " s after" in cluster.event("Recovered")
 
-        for size, expected in ((5, 16), (2, 25)):
-            cluster.kubectl("scale", "efc/demo", f"--replicas={size}")
-            status = cluster.ready()
-            assert len(status["tasks"]) == size
-            assert all(pods_of(second).get(index, pod) == pod for index, pod in pods_of(status).items())
-            assert compute(status, size - 1) == expected
+def test_the_example_becomes_ready(demo):
+    assert demo[0].kubectl("get", "efc").stdout.split()[5:8] == ["demo", "Ready", "3/3"]
 
-        # Also under another name for the image, which existing Clusters must not follow.
-        cluster.kubectl(
-            "patch",
-            "crd",
-            "clusters.eagerfleet.dev",
-            "--type=json",
-            "-p",
-            '[{"op": "remove", "path": "/spec/names/shortNames"}]',
-        )
-        install("logFormat=json", f"image.repository={long_name()}")
+
+def test_the_spare_takes_the_place_of_a_deleted_pod(demo):
+    cluster, compute = demo
+    first = cluster.ready()
+    old = find_task(first, "worker/1")
+    cluster.kubectl("delete", "pod", old["pod"])
+    second = cluster.recovered(old)
+    assert second["epoch"] > first["epoch"]
+    assert pods_of(second) == pods_of(first) | {1: first["spares"][0]["pod"]}
+    new = find_task(second, "worker/1")
+    assert new["address"] != old["address"]
+    assert new["address"] in cluster.cli("serverdef", "--task", "worker/2")
+    assert cluster.pods("task")[new["pod"]]["metadata"]["labels"]["eagerfleet.dev/index"] == "1"
+    assert compute(second, 1) == 9
+    assert "deleted" in cluster.event("Deleted")
+    assert " s after" in cluster.event("Recovered")
+
+
+def test_scaling_up_and_down_keeps_the_other_pods(demo):
+    cluster, compute = demo
+    first = cluster.ready()
+    for size, expected in ((5, 9), (2, 16)):
+        cluster.kubectl("scale", "efc/demo", f"--replicas={size}")
+        status = cluster.ready()
+        assert len(status["tasks"]) == size
+        assert all(pods_of(first).get(index, pod) == pod for index, pod in pods_of(status).items())
+        assert compute(status, size - 1) == expected
+
+
+def test_helm_upgrade_updates_the_crd_and_the_operator_and_restarts_no_task(demo):
+    cluster, compute = demo
+    status, change = cluster.ready(), '[{"op": "remove", "path": "/spec/names/shortNames"}]'
+    cluster.kubectl("patch", "crd", "clusters.eagerfleet.dev", "--type=json", "-p", change)
+    # Also under another name for the image, which existing Clusters must not follow.
+    install("logFormat=json", f"image.repository={long_name()}")
+    try:
         assert get("crd", "clusters.eagerfleet.dev")["spec"]["names"]["shortNames"] == ["efc"]
         upgraded = cluster.ready()
-        assert [upgraded[part] for part in ("tasks", "spares", "coordinator")] == [
-            status[part] for part in ("tasks", "spares", "coordinator")
-        ]
+        assert all(upgraded[part] == status[part] for part in ("tasks", "spares", "coordinator"))
         cluster.cli("replace", "worker/1")
-        assert compute(cluster.recovered(find_task(upgraded, "worker/1")), 1) == 36
+        assert compute(cluster.recovered(find_task(upgraded, "worker/1")), 1) == 9
         logs = kubectl("logs", "-l", "app.kubernetes.io/name=eagerfleet", "--tail=1", namespace=SYSTEM).stdout
         assert any("message" in json.loads(line) for line in logs.splitlines() if line.startswith("{"))
         for pod in cluster.pods().values():
             assert all(each["restartCount"] == 0 for each in pod["status"].get("containerStatuses", ()))
             assert pod["spec"]["containers"][0]["image"] == os.environ["IMAGE"]
             assert not pod["spec"].get("volumes")
+    finally:
+        install()
 
+
+def test_without_the_operator_tasks_run_on_and_deleting_the_cluster_leaves_nothing(demo, namespace):
+    cluster, _ = demo
     subprocess.run(["helm", "uninstall", "eagerfleet", "-n", SYSTEM], check=True)
     try:
         eventually(lambda: not get("pods", namespace=SYSTEM), PATIENCE, pause=0.5)
-        assert len(cluster.pods("task")) == 2
+        assert len(cluster.pods("task")) == 3
         cluster.kubectl("delete", "efc", "demo", "--timeout=60s")
         left = {"client", "kube-root-ca.crt"}
         eventually(

@@ -51,12 +51,12 @@ def leader():
     return get("lease", "eagerfleet", namespace=SYSTEM)["spec"]["holderIdentity"].partition("_")[0]
 
 
-def install(*settings):
+def install(*settings, image=None, chart=ROOT / "charts/eagerfleet"):
     """Installs or upgrades the chart. In the lab the operator stays on the first node, which is never cut off."""
-    repository, _, tag = os.environ["IMAGE"].rpartition(":")
+    repository, _, tag = (image or os.environ["IMAGE"]).rpartition(":")
     home = [r"nodeSelector.kubernetes\.io/hostname=node1"] * IN_LAB
     values = [f"image.repository={repository}", f"image.tag={tag}", "replicas=1", *home, *settings]
-    command = ["helm", "upgrade", "--install", "eagerfleet", ROOT / "charts/eagerfleet", "-n", SYSTEM]
+    command = ["helm", "upgrade", "--install", "eagerfleet", chart, "-n", SYSTEM]
     subprocess.run(
         [*command, *(f"--set={value}" for value in values)], check=True, stdout=subprocess.DEVNULL, timeout=PATIENCE
     )

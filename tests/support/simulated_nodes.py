@@ -1,6 +1,7 @@
 """Stands in for the kubelets: runs the real coordinator or agent code of each pod, many to one process.
 
-Engines are simulated: each is warm at once and holds nothing. Run as a module, it hosts the coordinators.
+Engines are simulated: each is warm at once and holds nothing.
+Run as a module, it hosts the pods of a label selector.
 """
 
 import asyncio
@@ -26,6 +27,9 @@ from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.coordinator.server import serving
 
 Object = dict[str, Any]
+
+# For a job or the coordinator: no scheduler takes its pods, which leaves them to this module.
+UNSCHEDULED = {"template": {"spec": {"schedulerName": "none"}}}
 
 
 def coordinator_host(cluster: str) -> str:
@@ -113,10 +117,10 @@ async def _settle(state: State) -> None:
         state.say(settled_epoch=state.report.epoch)
 
 
-async def host_coordinators() -> None:
+async def host() -> None:
     raise_file_limit()
-    await Nodes(Api(load_configuration()), f"{ROLE}=coordinator,scene={sys.argv[1]}").run()
+    await Nodes(Api(load_configuration()), sys.argv[1]).run()
 
 
 if __name__ == "__main__":
-    asyncio.run(host_coordinators())
+    asyncio.run(host())
