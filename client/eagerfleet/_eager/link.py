@@ -86,6 +86,11 @@ class Link:
         self._channel = grpc.insecure_channel(terms.route(slot.address), eager_rpc.CHANNEL_OPTIONS)
         self._enqueue = eager_rpc.ENQUEUE.on(self._channel)
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether the task, once the link is open, has shown itself to be TensorFlow's server and not our engine."""
+        return all(device.physical_device_desc != eager_rpc.NUMPY_DEVICE for device in self.devices.values())
+
     def open(self, deadline: Deadline, addresses: Mapping[Task, str], *, clears_others: bool = False) -> None:
         """Creates the context on the task, waiting for it to listen. Does nothing the second time."""
         with self._changing:

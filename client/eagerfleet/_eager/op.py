@@ -32,6 +32,8 @@ class Op:
     # For a call of a traced function: its body, and the tasks that it names.
     function: FunctionDef | None = None
     tasks: frozenset[Task] = frozenset()
+    # What a stock TensorFlow server runs in this op's place, if that must differ from what the `numpy` engine runs.
+    on_stock: Op | None = None
 
     @functools.cached_property
     def message(self) -> Operation:

@@ -63,9 +63,10 @@ def run(fleet: Fleet, op: Op, inputs: Sequence[Input], device: DeviceName, *, in
             link.meet(peers, fleet.addresses if op.is_collective else None)
         for peer in peers:
             peer.meet(other for other in (link, *peers) if other is not peer)
-        if op.function is not None:
-            link.register(op.function)
-        return evaluate(link, op, inputs, device) if inline else execute(link, op, inputs, device, peers)
+        sent = op.on_stock if op.on_stock and link.is_stock else op
+        if sent.function is not None:
+            link.register(sent.function)
+        return evaluate(link, sent, inputs, device) if inline else execute(link, sent, inputs, device, peers)
 
     _check_held(inputs)
     link = fleet.link(task)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import Any
 
+from eagerfleet._eager.creation import initialize_once
 from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.op import bind
 from eagerfleet._eager.tensor import Operand, Tensor
@@ -82,9 +83,13 @@ class TaskVariable(Variable):
         apply = dispatcher.apply
         self.handle = apply("VarHandleOp", dtype=initial.dtype, shape=initial.shape, shared_name=name or ANONYMOUS)
         super().__init__(dispatcher, initial, name, self.handle.device)
-        if name is None or not apply("VarIsInitializedOp", self.handle):
+        if name is None:
             self.assign(initial)
-        elif (found := self._read(inline=False).shape) != self.shape:
+            return
+        with dispatcher.scope.changed(tapes=()):
+            initialize_once(dispatcher, self.handle, initial)
+            found = self._read(inline=False).shape
+        if found != self.shape:
             raise OpError(Code.INVALID_ARGUMENT, f"{self!r} exists already, with the shape {list(found)}")
 
     def delete(self) -> None:

@@ -13,6 +13,10 @@ CHANNEL_OPTIONS: list[tuple[str, Any]] = list(
 )
 # An operation with this id keeps no outputs: their values come back in the reply.
 INLINE_OP_ID = -1
+# The `physical_device_desc` by which a client tells the `numpy` engine from a stock server.
+NUMPY_DEVICE = "engine: numpy"
+# The engine's own op. It takes a variable's handle and a value, and assigns that only if the variable has none.
+INITIALIZE_OP = "InitializeVariableOnce"
 
 _EAGER = "/tensorflow.eager.EagerService/"
 CREATE_CONTEXT = Method(_EAGER + "CreateContext", pb.CreateContextRequest, pb.CreateContextResponse)

@@ -7,7 +7,7 @@ import sys
 import warnings
 from contextlib import suppress
 
-from eagerfleet_worker.numpy_engine import collective_ops, copies
+from eagerfleet_worker.numpy_engine import collective_ops, copies, variable_creation
 from eagerfleet_worker.numpy_engine.agent_link import AgentLink
 from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
@@ -24,6 +24,7 @@ def main() -> None:
     engine = Engine(link.config, link.report_settled)
     copies.install(engine)
     collective_ops.install(engine)
+    variable_creation.install(engine)
     engine.start()
     link.report_serving()
     gc.freeze()

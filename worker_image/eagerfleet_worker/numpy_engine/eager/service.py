@@ -43,6 +43,7 @@ class Service:
     def _devices(self, task: Task) -> list[DeviceAttributes]:
         device = DeviceAttributes(name=str(cpu_of(task)), device_type="CPU", incarnation=self._host.config.incarnation)
         device.memory_limit, device.xla_global_id = tensors.memory_limit(), -1
+        device.physical_device_desc = eager_rpc.NUMPY_DEVICE
         device.locality.SetInParent()
         return [device]
 
