@@ -74,6 +74,28 @@ def test_a_parallel_device_runs_each_op_on_every_component(ctx):
             attempt()
 
 
+@pytest.mark.parametrize(
+    ("expression", "first", "second"),
+    [
+        ("sum(both.unpack(both.pack([x, x]) * 2)) + x * x", 10, 2),
+        ("both.unpack(both.pack([x, 5.0]))[0] * x", 6, 2),
+        ("both.unpack(both.pack([x, x * x]) ** 2)[1]", 108, 108),
+        # A plain input goes to each component, so its gradient is the sum of theirs.
+        ("sum(both.unpack(both.pack([1.0, 2.0]) * (x * x))) + x", 19, 6),
+        ("both.pack([x, 2.0]) * x", 8, 2),
+    ],
+)
+def test_a_tape_sees_through_pack_and_unpack(ctx, expression, first, second):
+    both, x = ctx.parallel_device([T0, T1]), ctx.constant(3.0, device=T0)
+    with ctx.gradient_tape() as outer:
+        outer.watch(x)
+        with ctx.gradient_tape() as tape:
+            tape.watch(x)
+            y = eval(expression, {"both": both, "x": x})
+        gradient = tape.gradient(y, x)
+    assert (float(gradient), float(outer.gradient(gradient, x))) == pytest.approx((first, second))
+
+
 def test_the_components_run_at_once():
     with Steered(worker=2) as engines, engines.connect() as ctx:
         both = ctx.parallel_device([T0, T1])

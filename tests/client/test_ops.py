@@ -196,6 +196,18 @@ def test_importing_the_package_is_cheap_and_every_export_loads():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_equality_is_by_element_as_in_tensorflow(ctx):
+    a, w = ctx.constant([1, 2, 3], device=T0), ctx.variable([1, 0, 3], device=T1)
+    for equal in (a == w, w == a, a == [1, 0, 3], np.int32([1, 0, 3]) == a, ~(a != w)):
+        assert equal.numpy().tolist() == [True, False, True]
+    assert (np.mean(a == ctx.constant([1, 2, 3])), np.sum(a == w), np.mean(w)) == (1, 2, 4 / 3)
+    assert (2 in a, 5 in a, bool(ctx.constant("x") == "x")) == (True, False, True)
+    assert (bool(a == [1, 2]), bool(a != [1, 2]), operator.eq(a, None), a != object()) == (False, True, False, True)
+    assert ctx.function(lambda x: x == w)(a).numpy().tolist() == [True, False, True]
+    twin = ctx.constant([1, 2, 3], device=T0)
+    assert [{a: "a", twin: "twin", w: "w"}[key] for key in (a, twin, w)] == ["a", "twin", "w"]
+
+
 def test_beat_touches_its_file_if_there_is_one(tmp_path, monkeypatch):
     monkeypatch.delenv("EAGERFLEET_BEAT_FILE", raising=False)
     ef.beat()

@@ -27,6 +27,7 @@ CASES = [
     ),
     "op('Abs', x - y) + op('Relu', x - y)",
     "op('AddN', [x, x * y, x])",
+    "op('Pack', [x, x * y], axis=-1) * [1, 2]",
     "op('SelectV2', x > 1, x, y)",
     "op('BatchMatMulV2', op('Reshape', x, [2, 1, 3]), op('ExpandDims', y, 1))",
     "op('Transpose', x * op('BroadcastTo', y, [2, 3]), [1, 0])",
@@ -121,3 +122,12 @@ def test_an_op_without_a_gradient_is_named(numpy_ctx):
         angle = numpy_ctx.execute("Atan", w)
     with refused("UNIMPLEMENTED", "Atan"):
         tape.gradient(angle, w)
+
+
+def test_a_tape_follows_tensors_inside_a_list(ctx):
+    w = ctx.variable(3.0, device=T0)
+    with ctx.gradient_tape() as tape:
+        y = (w * [[w * w, 1.0], [2.0, w]]).sum() + ctx.constant([w]).sum()
+    assert float(y) == 48
+    assert float(tape.gradient(y, w)) == 37
+    assert float(tape.gradient(w, w)) == 1

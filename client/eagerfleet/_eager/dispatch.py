@@ -13,7 +13,7 @@ from eagerfleet._eager.fleet import Fleet
 from eagerfleet._eager.lanes import Lanes, Pending
 from eagerfleet._eager.op import Op, bind
 from eagerfleet._eager.scope import Scope
-from eagerfleet._eager.tensor import LOCAL, Operand, Tensor, as_array
+from eagerfleet._eager.tensor import LOCAL, Operand, Tensor, as_array, is_differentiable
 from eagerfleet._errors import Error, OpError
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
@@ -30,6 +30,12 @@ def device_name(text: str | None) -> DeviceName:
         raise OpError(Code.INVALID_ARGUMENT, str(error)) from None
 
 
+def _lists_a_float_tensor(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        is_differentiable(item.dtype) if isinstance(item, Operand) else _lists_a_float_tensor(item) for item in value
+    )
+
+
 class Dispatcher:
     """The state that a context's tensors share: its tasks, each thread's scope, async queues and custom devices."""
 
@@ -43,6 +49,10 @@ class Dispatcher:
     def tensor(self, value: Any, dtype: DType | None = None) -> Tensor:
         """A variable's present value, a tensor as it is, or a local copy of anything else."""
         if not isinstance(value, Operand):
+            if self.scope.tapes and _lists_a_float_tensor(value):
+                # NumPy would fetch the tensors in the list, and the tape would lose their path.
+                packed = self.apply("Pack", value)
+                return packed if dtype is None or packed.dtype == dtype else packed.astype(dtype)
             array = as_array(value, dtype)
             return Tensor(self, array.dtype, LOCAL, array)
         if value.dispatcher is not self:

@@ -121,6 +121,10 @@ def _concat(step: Step, index: int) -> Tensor | None:
     return step.run("Slice", step.dy, offsets[index], shapes[index])
 
 
+def _stack(step: Step, index: int) -> Tensor:
+    return step.run("GatherV2", step.dy, index, step.op.attrs.get("axis", 0))
+
+
 def _slice(step: Step) -> Tensor:
     masks = {name: value for name, value in step.op.attrs.items() if name.endswith("_mask")}
     shape = step.shape_of(step.x).astype(step.inputs[1].dtype)
@@ -201,6 +205,7 @@ GRADIENTS: dict[str, Rule] = {
     "BroadcastTo": _by_input(lambda s: s.unbroadcast(s.dy, s.x)),
     "Transpose": _by_input(lambda s: s.run("Transpose", s.dy, s.run("InvertPermutation", s.inputs[1]))),
     "ConcatV2": _concat,
+    "Pack": _stack,
     "StridedSlice": _by_input(_slice),
     "GatherV2": _by_input(_gather),
     "ResourceGather": _by_input(_gather),

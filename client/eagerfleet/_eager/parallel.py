@@ -5,10 +5,15 @@ from typing import Any
 
 from eagerfleet._eager.devices import Call, CustomDevice, Held
 from eagerfleet._eager.dispatch import Dispatcher
-from eagerfleet._eager.tensor import LOCAL, Tensor
+from eagerfleet._eager.gradients import Rule
+from eagerfleet._eager.op import Op
+from eagerfleet._eager.tensor import LOCAL, Operand, Tensor
 from eagerfleet._errors import OpError
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.tensorflow.names import DeviceName, parse_device
+
+# The names under which a tape records `pack` and `unpack`. No task runs these ops.
+PACK, UNPACK = "ParallelPack", "ParallelUnpack"
 
 
 class ParallelDevice(CustomDevice):
@@ -37,14 +42,19 @@ class ParallelDevice(CustomDevice):
         for part, component in zip(parts, self.components, strict=True):
             with self._dispatcher.scope.changed(device=parse_device(component), tapes=()):
                 placed.append(part if part.device == component else self._dispatcher.apply("Identity", part))
-        return Tensor(self._dispatcher, parts[0].dtype, self._place, Held(self, placed))
+        packed = Tensor(self._dispatcher, parts[0].dtype, self._place, Held(self, placed))
+        self._record(PACK, parts, [packed])
+        return packed
 
     def unpack(self, value: Any) -> list[Tensor]:
         """Splits a tensor on this device into its plain tensors, one for each component."""
         tensor = self._dispatcher.tensor(value)
         if not isinstance(tensor.content, Held) or tensor.content.device is not self:
             raise OpError(Code.INVALID_ARGUMENT, f"{tensor!r} is not on {self!r}")
-        return list(tensor.content.value)
+        # New objects, because a tape goes by identity, and these may be the very tensors that were packed.
+        parts = [Tensor(self._dispatcher, part.dtype, part.place, part.content) for part in tensor.content.value]
+        self._record(UNPACK, [tensor], parts)
+        return parts
 
     def execute(self, call: Call, inputs: Sequence[Sequence[Tensor]]) -> list[Sequence[Tensor]]:
         """Runs the op on all components side by side."""
@@ -71,3 +81,20 @@ class ParallelDevice(CustomDevice):
         if len(shapes := {part.shape for part in value}) != 1:
             raise OpError(Code.INVALID_ARGUMENT, f"the components differ in shape: {sorted(shapes)}")
         return shapes.pop()
+
+    def _record(self, name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        for tape in self._dispatcher.scope.tapes:
+            tape.record(Op(name, {"device": self}, [output.dtype for output in outputs]), inputs, outputs)
+
+
+def parallel_device_of(value: Operand) -> ParallelDevice | None:
+    """The parallel device that holds a tensor, if one does."""
+    content = getattr(value, "content", None)
+    return content.device if isinstance(content, Held) and isinstance(content.device, ParallelDevice) else None
+
+
+# Packing and unpacking are each other's gradient.
+PARALLEL_GRADIENTS: dict[str, Rule] = {
+    PACK: lambda step, index: step.op.attrs["device"].unpack(step.dy)[index],
+    UNPACK: lambda step, _: step.op.attrs["device"].pack([step.gradient(index) for index in range(len(step.outputs))]),
+}

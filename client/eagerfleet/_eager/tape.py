@@ -9,17 +9,13 @@ from eagerfleet._eager.dispatch import Dispatcher
 from eagerfleet._eager.function import map_leaves
 from eagerfleet._eager.gradients import CONSTANT, GRADIENTS, Step
 from eagerfleet._eager.op import Op
+from eagerfleet._eager.parallel import PARALLEL_GRADIENTS, parallel_device_of
 from eagerfleet._eager.scope import Recorder
-from eagerfleet._eager.tensor import Operand, Tensor
+from eagerfleet._eager.tensor import LOCAL, Operand, Tensor, is_differentiable
 from eagerfleet._errors import Error, OpError
 from eagerfleet_proto.status import Code
-from eagerfleet_proto.tensorflow.tensors import DType
 
 READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
-
-
-def _is_differentiable(dtype: DType) -> bool:
-    return dtype.kind in "fc" or dtype.name == "bfloat16"
 
 
 class GradientTape:
@@ -50,7 +46,7 @@ class GradientTape:
         """Keeps an op if it depends on something watched. The dispatcher calls this for every op."""
         if op.name in CONSTANT or (op.name not in READS and self._watched.isdisjoint(inputs)):
             return
-        if differentiable := [output for output in outputs if _is_differentiable(output.dtype)]:
+        if differentiable := [output for output in outputs if is_differentiable(output.dtype)]:
             self._watched.update(differentiable)
             self._steps.append((op, inputs, outputs))
 
@@ -68,9 +64,8 @@ class GradientTape:
                 wanted.update(step[2])
                 steps.append(step)
         scope = self._dispatcher.scope
-        with scope.changed(tapes=self._other_tapes()):
-            target = target.read()
-            totals: dict[Operand, Tensor] = {target: self._dispatcher.apply("OnesLike", target)}
+        with scope.changed(tapes=self._other_tapes(), device=LOCAL):
+            totals: dict[Operand, Tensor] = {self._key(target): self._dispatcher.apply("OnesLike", target)}
             for op, inputs, outputs in reversed(steps):
                 if any(output in totals for output in outputs):
                     with scope.changed(device=outputs[0].place):
@@ -78,16 +73,24 @@ class GradientTape:
         return map_leaves(lambda source: totals.get(self._key(source)), sources)
 
     def _step_back(self, step: Step, wanted: set[Operand], totals: dict[Operand, Tensor]) -> None:
-        rules = GRADIENTS.get(step.op.name)
+        rules = GRADIENTS.get(step.op.name) or PARALLEL_GRADIENTS.get(step.op.name)
         if rules is None or any(output.dtype.kind == "c" for output in step.outputs):
             raise OpError(Code.UNIMPLEMENTED, f"the tape has no gradient for {step.op.name} of {step.y.dtype}")
         for index, source in enumerate(step.inputs):
             if source in wanted and (part := rules(step, index)) is not None:
-                totals[source] = totals[source] + part if source in totals else part
+                self._accumulate(totals, source, part)
+
+    def _accumulate(self, totals: dict[Operand, Tensor], source: Operand, part: Tensor) -> None:
+        parts = [totals[source]] if source in totals else []
+        # A plain input of a parallel op went to every component, so it gets the sum of their gradients.
+        device = parallel_device_of(part)
+        parts += device.unpack(part) if device and device is not parallel_device_of(source) else [part]
+        with self._dispatcher.scope.changed(device=parts[-1].place):
+            totals[source] = sum(parts[1:], parts[0])
 
     def _key(self, source: Any) -> Operand:
         if not isinstance(source, Operand):
-            raise OpError(Code.INVALID_ARGUMENT, f"a source is a tensor or a variable, not {source!r}")
+            raise OpError(Code.INVALID_ARGUMENT, f"a target or source is a tensor or a variable, not {source!r}")
         key: Operand = getattr(source, "handle", source)
         return key
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from numbers import Number
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -26,6 +27,11 @@ def as_dtype(kind: Any) -> DType:
         raise OpError(Code.INVALID_ARGUMENT, f"{kind!r} is not the type of a tensor") from None
     with reported():
         return tensors.decode_dtype(tensors.encode_dtype(dtype))
+
+
+def is_differentiable(dtype: DType) -> bool:
+    """Whether a tensor of this type can have a gradient."""
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
 
 
 def as_array(value: Any, dtype: DType | None = None) -> Array:
@@ -106,7 +112,7 @@ def _reflected(op: str) -> Callable[[Operand, Any], Tensor]:
 
 
 class Operand(ABC):
-    """The operators that tensors and variables share. `==` compares identities, so both can be keys."""
+    """The operators that tensors and variables share. `==` compares elements; dict keys go by identity."""
 
     dispatcher: OpRunner
     dtype: DType
@@ -137,6 +143,15 @@ class Operand(ABC):
     __lt__, __le__ = _binary("Less"), _binary("LessEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterEqual")
     __neg__, __abs__, __invert__ = _unary("Neg"), _unary("Abs"), _unary("LogicalNot")
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare("Equal", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("NotEqual", other)
+
+    # No two live objects share this hash, so a dict or a set never falls back on `==`.
+    __hash__ = object.__hash__
 
     def __truediv__(self, other: Any) -> Tensor:
         return self.dispatcher.apply("RealDiv", _inexact(self), _inexact(other))
@@ -185,13 +200,13 @@ class Operand(ABC):
         """The same elements in another shape, in which one size may be -1."""
         return self.dispatcher.apply("Reshape", self, shape)
 
-    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def sum(self, axis: Any = None, *, keepdims: bool = False, **from_numpy: Any) -> Tensor:
         """Adds the elements along `axis`, by default along all axes."""
-        return self._reduce("Sum", axis, keepdims)
+        return self._reduce("Sum", axis, keepdims, from_numpy)
 
-    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def mean(self, axis: Any = None, *, keepdims: bool = False, **from_numpy: Any) -> Tensor:
         """Averages the elements along `axis`, by default along all axes."""
-        return self._reduce("Mean", axis, keepdims)
+        return self._reduce("Mean", axis, keepdims, from_numpy)
 
     @property
     def T(self) -> Tensor:
@@ -199,7 +214,16 @@ class Operand(ABC):
         value = self.read()
         return self.dispatcher.apply("Transpose", value, value.axes()[::-1])
 
-    def _reduce(self, op: str, axis: Any, keepdims: bool) -> Tensor:
+    def _compare(self, op: str, other: object) -> Any:
+        """As in TensorFlow, shapes that do not broadcast are unequal. So is what is no tensor at all, such as None."""
+        if not isinstance(other, Number | Sequence) and not hasattr(other, "__array__"):
+            return NotImplemented
+        return self.dispatcher.apply(op, self, other, incompatible_shape_error=False)
+
+    def _reduce(self, op: str, axis: Any, keepdims: bool, from_numpy: dict[str, Any]) -> Tensor:
+        if from_numpy:
+            # `np.sum` and `np.mean` call our method, with `out=`. They get NumPy's answer, which also counts booleans.
+            return cast(Tensor, getattr(self.numpy(), op.lower())(axis, keepdims=keepdims, **from_numpy))
         value = self.read()
         return self.dispatcher.apply(op, value, value.axes() if axis is None else axis, keep_dims=keepdims)
 
