@@ -1,7 +1,7 @@
 """The real holders in one thread, with a scheduler that delays, drops and repeats whatever it can.
 
-Clients add 1 to one variable and read it, while an operator resizes the job and loses tasks. Other work runs in the
-middle of each call between holders, as it would in other threads. The promises are checked after every step.
+Clients add 1 to one variable and read it, while an operator resizes the job, rolls it and loses tasks. Other work
+runs in the middle of each call between holders, as it would in other threads. The promises are checked after each step.
 """
 
 import random
@@ -25,18 +25,24 @@ MAX_TASKS = 4
 STEPS = 300
 
 
-def membership_of(epoch, incarnations, staying):
+def membership_of(epoch, incarnations, staying, successors=()):
     slots = {
         Task("ps", index): Slot(incarnation=each, address=str(each), is_leaving=index >= staying)
         for index, each in enumerate(incarnations)
     }
+    for index in successors:
+        slots[Task("ps", index)].MergeFrom(
+            Slot(successor_incarnation=successors[index], successor_address=str(successors[index]))
+        )
     return Membership("uid", epoch, {"ps": Job(engine="numpy", size=len(slots))}, slots)
 
 
 class Member:
     def __init__(self, incarnation, call):
         self.settled, self.is_dead, self.news = 0, False, deque()
-        self.holder = holder.Holder(Peers(incarnation, call), lambda epoch: setattr(self, "settled", epoch))
+        self.holder = holder.Holder(
+            Peers(incarnation, call), lambda epoch: setattr(self, "settled", epoch), lambda: None
+        )
         self.ops = ops.Ops(self.holder)
 
 
@@ -56,10 +62,12 @@ class World:
         self.variable = {"home": f"ps/{self.chance.randrange(MAX_TASKS)}", "shared_name": "w", "epoch": 0}
         self.members, self.epoch, self.depth, self.trouble, self.late = {}, 0, 0, 0.1, []
         self.slots, self.staying = [self.start() for _ in range(MAX_TASKS)], MAX_TASKS
+        # By the index of the slot that each is to take.
+        self.successors = {}
         self.clients = [Client(number) for number in range(3)]
         # Each task has a pace of its own, so that one may lag through a whole scale-down.
         self.pace = {}
-        self.is_quiet = False
+        self.is_quiet = self.may_lose = False
         # In a restless world few updates get through, and in a calm one few faults overlap.
         self.unrest = self.chance.choice([0.3, 0.03])
         self.commit()
@@ -75,10 +83,14 @@ class World:
     def commit(self):
         self.epoch += 1
         for each, member in self.members.items():
-            member.is_dead |= each not in self.slots and self.chance.random() < 0.2
+            member.is_dead |= each not in self.listed and self.chance.random() < 0.2
         self.pace = {each: self.chance.choice([0.1, 1]) for each in self.members}
-        for each in filter(None, self.slots):
-            self.members[each].news.append(membership_of(self.epoch, self.slots, self.staying))
+        for each in self.listed:
+            self.members[each].news.append(membership_of(self.epoch, self.slots, self.staying, self.successors))
+
+    @property
+    def listed(self):
+        return [*filter(None, self.slots), *self.successors.values()]
 
     def call(self, *arguments):
         answer = Promise()
@@ -111,7 +123,7 @@ class World:
     def step(self):
         running = [member for member in self.members.values() if not member.is_dead]
         # Dropped tasks run on, but must not crowd out the others.
-        member = self.chance.choices(running, [3 if each.holder.me in self.slots else 1 for each in running])[0]
+        member = self.chance.choices(running, [3 if each.holder.me in self.listed else 1 for each in running])[0]
         with suppress(NotYetError):
             self.chance.choice([self.hear, self.hear, self.move, self.use, self.use, self.repeat])(member)
         self.check_holders()
@@ -125,7 +137,7 @@ class World:
 
     def check_holders(self):
         """Any holder in the membership must be fit to take over now, whether or not this schedule calls on it."""
-        held = {each: version for each in filter(None, self.slots) if (version := self.version_on(each))}
+        held = {each: version for each in self.listed if (version := self.version_on(each))}
         held = {each: version for each, version in held.items() if each in version.copy.holders}
         for each, version in held.items():
             assert version.value == sum(version.copy.sequences), "an update was doubled or dropped"
@@ -189,7 +201,7 @@ class World:
     def read_from_dropped_tasks(self, attrs):
         """As a client would that has not heard of their replacement."""
         for each, member in list(self.members.items()):
-            if each not in self.slots and not member.is_dead:
+            if each not in self.listed and not member.is_dead:
                 with suppress(StatusError):
                     self.read(member, attrs)
 
@@ -208,7 +220,11 @@ class World:
     def operate(self):
         """Does what the operator may, and loses one holder fewer than there are copies whenever all have settled."""
         if not all(self.slots):
-            self.slots[self.slots.index(0)] = self.start()
+            index = self.slots.index(0)
+            self.slots[index] = self.successors.pop(index, 0) or self.start()
+        elif self.successors:
+            if not self.continue_roll():
+                return
         elif self.is_settled and self.staying < len(self.slots):
             for each in self.slots[self.staying :]:
                 self.members[each].is_dead = True
@@ -220,11 +236,11 @@ class World:
             if self.epoch > 1:
                 return
             self.slots[Task.parse(self.variable["home"]).number] = 0
+        elif self.is_settled and self.chance.random() < 0.3:
+            self.successors[self.chance.randrange(self.staying)] = self.start()
+            self.may_lose = True
         elif self.is_settled and self.staying > 1 and self.chance.random() < 0.8:
-            for index in self.chance.sample(range(self.staying), min(self.copies, self.staying) - 1):
-                # The others run on, cut off from the membership alone.
-                self.members[self.slots[index]].is_dead = self.chance.random() < 0.5
-                self.slots[index] = 0
+            self.lose_tasks()
         elif self.chance.random() < (1 if self.is_settled else 0.03):
             self.staying = self.chance.choice([1, 1, 2, 4, 4])
             self.slots += [self.start() for _ in range(self.staying - len(self.slots))]
@@ -232,10 +248,33 @@ class World:
             return
         self.commit()
 
+    def lose_tasks(self):
+        self.may_lose = False
+        for index in self.chance.sample(range(self.staying), min(self.copies, self.staying) - 1):
+            # The others run on, cut off from the membership alone.
+            self.members[self.slots[index]].is_dead = self.chance.random() < 0.5
+            self.slots[index] = 0
+
+    def continue_roll(self):
+        """A roll must use up none of the faults that the copies are to survive. False if it has to wait."""
+        (index,) = self.successors
+        if self.is_settled:
+            self.members[self.slots[index]].is_dead = True
+            self.slots[index], self.may_lose = self.successors.pop(index), True
+            if self.trouble and self.chance.random() < 0.5:
+                self.lose_tasks()
+        elif not self.trouble or self.chance.random() < 0.95:
+            return False
+        elif self.may_lose and self.chance.random() < 0.5:
+            self.lose_tasks()
+        else:
+            self.members[self.successors.pop(index)].is_dead = True
+        return True
+
     def finish(self):
         """Once the faults stop, the holders must settle with no client's help, and then serve every client."""
         self.trouble, self.unrest, self.pace, self.is_quiet = 0, 1, {}, True
-        self.run_until(lambda: self.is_settled)
+        self.run_until(lambda: self.is_settled and not self.successors)
         self.is_quiet = False
         goals = [(client, client.acknowledged + 1) for client in self.clients]
         self.run_until(lambda: all(client.acknowledged >= goal for client, goal in goals))

@@ -17,6 +17,7 @@ from tests.client.copies_simulation import ONE, ZERO, Member, membership_of, sim
 SOAKED = 2000
 # A method, a piece of its source, and what a careless edit might make of that piece.
 FAULTS = {
+    "a successor gets no copy in advance": (View, "wanted", "for each in chosen", "for each in ()"),
     "calls from another epoch are taken": (
         Peers,
         "admit",

@@ -22,7 +22,7 @@ def main() -> None:
         # The interpreter that is put into a pod looks in neither of these by itself.
         sys.path += [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     engine = Engine(link.config, link.report_settled)
-    copies.install(engine)
+    copies.install(engine, link.report_copies)
     collective_ops.install(engine)
     variable_creation.install(engine)
     engine.start()

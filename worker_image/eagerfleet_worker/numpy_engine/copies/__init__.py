@@ -1,5 +1,7 @@
 """Variables that outlive their task, because other tasks hold copies. `holder` explains the protocol."""
 
+from collections.abc import Callable
+
 from eagerfleet_proto.control import copies_rpc
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.copies.holder import Holder
@@ -8,9 +10,10 @@ from eagerfleet_worker.numpy_engine.copies.peers import Peers
 from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
 
-def install(engine: Engine) -> None:
+def install(engine: Engine, report_copies: Callable[[], None]) -> None:
     """Adds the ops on such variables to an engine, which then reports an epoch settled only once copies are placed."""
-    holder = Holder(Peers(engine.host.config.incarnation, engine.host.client.call), engine.take_over_settling())
+    peers = Peers(engine.host.config.incarnation, engine.host.client.call)
+    holder = Holder(peers, engine.take_over_settling(), report_copies)
     threads.keep_running("moving copies", holder.move_copies)
     engine.on_seat(holder.take_seat)
     engine.serve(copies_rpc.STORE, holder.store)

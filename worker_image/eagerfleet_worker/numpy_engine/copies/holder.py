@@ -12,6 +12,7 @@ it takes a task away. The invariants:
 4. A task that enters an epoch with a copy settles only after the leader, in that same epoch, has listed exactly the
    wanted holders; the leader itself waits until all have confirmed. A task that enters with no copy settles at once:
    a copy that it gets later keeps some other task unsettled until all wanted holders have it.
+5. The named successor of a wanted holder is wanted too. So a planned replacement never lowers the number of copies.
 """
 
 import threading
@@ -53,7 +54,7 @@ class Version:
 class Holder:
     """This task's copies. It stores what leaders send, and replicates the variables that it leads itself."""
 
-    def __init__(self, peers: Peers, report_settled: Callable[[int], None]) -> None:
+    def __init__(self, peers: Peers, report_settled: Callable[[int], None], report_copies: Callable[[], None]) -> None:
         self.peers = peers
         self.me = peers.me
         self.view = View(Membership())
@@ -61,6 +62,7 @@ class Holder:
         # The variables that this task is about to create.
         self.claims: set[Key] = set()
         self._report_settled = report_settled
+        self._report_copies = report_copies
         self._settled_in = 0
         self._unsettled: set[Key] = set()
         # Guards all of the above, and is never held across a call.
@@ -101,7 +103,7 @@ class Holder:
                     value = held.value
                 if value is None:
                     return pb.StoreResponse(needs_value=True)
-                held = self.versions[key] = Version(copy, value)
+                held = self._hold(Version(copy, value))
             if held.copy.version == copy.version:
                 held.heard_in = self.view.epoch
             self._review(key)
@@ -135,8 +137,7 @@ class Holder:
         """Makes the next version. Only the leader may."""
         version = Version(_revised(old, version=old.version + 1, **changes), value, is_owed=True)
         with self._changed:
-            self.versions[old.home, old.name] = version
-        return version
+            return self._hold(version)
 
     def confirm(self, version: Version, view: View) -> None:
         """Returns when every holder that lives has said, in the epoch of `view`, that it has this version."""
@@ -191,6 +192,12 @@ class Holder:
                     raise failure
                 finally:
                     del failure  # Otherwise it and this frame keep each other alive, and with them a large message.
+
+    def _hold(self, version: Version) -> Version:
+        if not self.versions:
+            self._report_copies()
+        self.versions[version.copy.home, version.copy.name] = version
+        return version
 
     def _review(self, key: Key) -> None:
         version, view = self.versions.get(key), self.view

@@ -137,6 +137,8 @@ class Ops:
                 raise NotYetError("another task is creating the variable")
             latest = max([latest, *(answer.copy for answer in answers)], key=lambda copy: copy.version)
         if (leader := view.leader(latest)) is not None:
+            if leader != view.slots[view.living[leader]].incarnation:
+                raise NotYetError("a successor, which clients cannot reach yet, is handing the variable on")
             raise referral(view.living[leader], "another task leads the variable")
         if self._holder.versions.get(key) is not own:
             raise NotYetError("a copy has just arrived")
@@ -161,7 +163,7 @@ def _only_array(inputs: Sequence[Value]) -> Array:
 
 def _check_room(copy: Copy, view: View) -> None:
     if view.is_short(copy):
-        raise NotYetError(f"only {len(view.wanted(copy))} tasks can hold its {copy.copies} copies")
+        raise NotYetError(f"only {len(view.chosen(copy))} tasks can hold its {copy.copies} copies")
 
 
 def _check_fit(version: Version, other: Array) -> None:

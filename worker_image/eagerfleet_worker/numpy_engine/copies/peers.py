@@ -86,7 +86,7 @@ class Peers:
 
     def _start(self, view: View, peer: int, method: Method[Any, Received], request: Any) -> Promise[Received]:
         request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
-        return self._call(view.slots[view.living[peer]].address, method, request)
+        return self._call(view.address(peer), method, request)
 
     def _finish(self, view: View, peer: int, call: Promise[Received]) -> Received:
         wait = Scope()

@@ -14,7 +14,7 @@ class View:
     def __init__(self, membership: Membership) -> None:
         self.epoch = membership.epoch
         self.membership = membership
-        self._wanted: dict[tuple[str, int], list[int]] = {}
+        self._chosen: dict[tuple[str, int], list[int]] = {}
 
     @cached_property
     def slots(self) -> dict[Task, Slot]:
@@ -24,8 +24,18 @@ class View:
 
     @cached_property
     def living(self) -> dict[int, Task]:
-        """The task of each running engine, by its incarnation."""
-        return {slot.incarnation: task for task, slot in self.slots.items() if slot.incarnation}
+        """The task of each running engine, by its incarnation. A successor counts under the task that it will take."""
+        return {
+            incarnation: task
+            for task, slot in self.slots.items()
+            for incarnation in (slot.incarnation, slot.successor_incarnation)
+            if incarnation
+        }
+
+    def address(self, incarnation: int) -> str:
+        """Where a living engine listens."""
+        slot = self.slots[self.living[incarnation]]
+        return slot.address if slot.incarnation == incarnation else slot.successor_address
 
     @cached_property
     def staying_slots(self) -> int:
@@ -46,21 +56,31 @@ class View:
         return sorted(self.living, key=distance)
 
     def wanted(self, copy: Copy) -> list[int]:
-        """The holders that a copy should have: the nearest that stay, spread over nodes. The first should lead."""
+        """The holders that a copy should have, of which the first should lead.
+
+        The successors of chosen tasks come on top of the copies asked for, so a planned replacement costs no copy.
+        """
+        chosen = self.chosen(copy)
+        return [*chosen, *filter(None, (self.slots[self.living[each]].successor_incarnation for each in chosen))]
+
+    def chosen(self, copy: Copy) -> list[int]:
+        """The nearest tasks that stay, one for each copy, spread over as many nodes as possible."""
         key = (copy.home, copy.copies)
-        if key not in self._wanted:
+        if key not in self._chosen:
             first_on_node: dict[str, int] = {}
             others = []
             for incarnation in self.nearest_first(Task.parse(copy.home)):
                 slot = self.slots[self.living[incarnation]]
-                if not slot.is_leaving and first_on_node.setdefault(slot.node, incarnation) != incarnation:
+                if slot.is_leaving or slot.incarnation != incarnation:
+                    continue
+                if first_on_node.setdefault(slot.node, incarnation) != incarnation:
                     others.append(incarnation)
-            self._wanted[key] = [*first_on_node.values(), *others][: copy.copies]
-        return self._wanted[key]
+            self._chosen[key] = [*first_on_node.values(), *others][: copy.copies]
+        return self._chosen[key]
 
     def is_short(self, copy: Copy) -> bool:
         """Whether too few tasks run for the copies that the Cluster has room for. One is always needed."""
-        return len(self.wanted(copy)) < min(copy.copies, max(self.staying_slots, 1))
+        return len(self.chosen(copy)) < min(copy.copies, max(self.staying_slots, 1))
 
     def is_placed(self, copy: Copy) -> bool:
         """Whether a copy has exactly the wanted holders, with the wanted leader."""

@@ -104,4 +104,6 @@ class Engine:
 
 
 def _held_addresses(seat: Seat | None) -> set[str]:
-    return {slot.address for slot in seat.membership.slots.values() if slot.member} if seat else set()
+    slots = seat.membership.slots.values() if seat else ()
+    holders = {slot.address for slot in slots if slot.member}
+    return holders | {slot.successor_address for slot in slots if slot.successor_incarnation}
