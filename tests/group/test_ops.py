@@ -125,6 +125,16 @@ def test_mismatches_are_errors_on_all(fleet):
     assert reduce_on(fleet, 0, np.ones(1), size=4).code == ef.Code.INVALID_ARGUMENT
 
 
+def test_an_op_that_one_member_refuses_fails_on_all_and_leaves_them_in_step(fleet):
+    def twice(index):
+        values = [np.int32([1] if index else 1), np.int32([10])]
+        return [run_on(fleet, index, "CollectiveGatherV2", each, *keys(3), [], timeout_seconds=20) for each in values]
+
+    firsts, seconds = zip(*together(twice), strict=True)
+    assert [error.code for error in firsts] == [ef.Code.INVALID_ARGUMENT] * 3
+    assert_all_equal(seconds, np.int32([10] * 3))
+
+
 def test_a_member_that_never_comes_is_a_timeout(fleet):
     assert "came within" in str(reduce_on(fleet, 1, np.ones(1), key=3, timeout_seconds=0.1))
 

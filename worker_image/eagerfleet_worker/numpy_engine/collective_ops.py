@@ -151,6 +151,10 @@ class Groups:
                 withdraw = call.scope.on_cancel(lambda error: collectives.mesh.sever(error.message))
                 try:
                     return [body(collectives, call)]
+                except StatusError as error:
+                    # The body refused its arguments. Unless told, the peers would pair this op with our next one.
+                    collectives.refuse("a collective op", error)
+                    raise
                 finally:
                     withdraw()
         except CollectiveError as error:
