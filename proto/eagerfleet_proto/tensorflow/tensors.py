@@ -10,12 +10,12 @@ import os
 import resource
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from eagerfleet_proto import cgroup
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs import tf_tensor_pb2 as pb
 
@@ -154,12 +154,7 @@ def encode_dtype(dtype: DType) -> pb.DataType:
 def memory_limit() -> int:
     """The bytes that this process may use: the least of the machine's, its container's and its own limit."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            limits.append(int(Path(path).read_text()))
-        except (OSError, ValueError):
-            continue
-    return min(limit for limit in limits if limit > 0)
+    return min(limit for limit in limits + cgroup.memory_limits() if limit > 0)
 
 
 def check_size(shape: Sequence[int], dtype: DType) -> int:

@@ -1,17 +1,13 @@
 """The agent's descendants: starts them, reaps them all, and ends them all."""
 
 import asyncio
-import contextlib
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from eagerfleet_runtime import processes
 from eagerfleet_worker.agent.runners.output import Output
-
-OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
 
 
 @dataclass(frozen=True)
@@ -56,11 +52,3 @@ class Children:
     async def end_all(self, apart_from: int | None = None) -> None:
         """Kills every descendant, or all but one, and waits for their death."""
         await self._reaper.end(lambda process: process.pid != apart_from)
-
-
-def oom_kills() -> int:
-    """How many processes of this container the kernel has killed for memory."""
-    for counter in OOM_COUNTERS:
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            return int(dict(line.split() for line in counter.read_text().splitlines())["oom_kill"])
-    return 0

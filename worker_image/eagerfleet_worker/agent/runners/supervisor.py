@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Sequence
 
+from eagerfleet_proto.cgroup import oom_kills
 from eagerfleet_proto.control import restart_budget
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Exit
 from eagerfleet_worker.agent.runners.base import SIGKILL_CODE, End, Runner
-from eagerfleet_worker.agent.runners.children import Children, oom_kills
+from eagerfleet_worker.agent.runners.children import Children
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
