@@ -13,7 +13,10 @@ from eagerfleet_proto.tensorflow.tensors import Array, DType
 
 
 class CheckpointReader:
-    """Reads tensors by name from a checkpoint in TensorFlow's format. `shapes` and `dtypes` describe them."""
+    """Reads tensors by name from a checkpoint in TensorFlow's format. `shapes` and `dtypes` describe them.
+
+    All tensors come from the save that it opened. At a URL a later save takes that away, and `read` then raises.
+    """
 
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
         with reported():
@@ -42,8 +45,8 @@ def save_checkpoint(prefix: str | os.PathLike[str], values: Mapping[str, Any]) -
 
 def restore_checkpoint(prefix: str | os.PathLike[str], variables: Mapping[str, Variable]) -> None:
     """Assigns each variable the tensor of its name. If one is missing, damaged or does not fit, none is changed."""
-    reader = CheckpointReader(prefix)
-    arrays = {name: reader.read(name) for name in variables}
+    with reported():
+        arrays = checkpoint.read_one_save(prefix, lambda reader: {name: reader.read(name) for name in variables})
     for name, array in arrays.items():
         if (array.dtype, array.shape) != (variables[name].dtype, variables[name].shape):
             found = f"{array.dtype} {list(array.shape)}"

@@ -3,11 +3,18 @@
 import contextlib
 import errno
 import os
+import shutil
+import stat
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
+
 from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_proto.tensorflow.tensors import check_size
 
 # Is shown the path of each file before it is touched, and raises to refuse it.
 Guard: TypeAlias = Callable[[str], None]
@@ -29,7 +36,61 @@ def _as_status(path: str) -> Iterator[None]:
         # Never UNAVAILABLE or ABORTED, which TensorFlow takes for a lost task.
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         code = Code.RESOURCE_EXHAUSTED if is_full else _CODES.get(type(error), Code.UNKNOWN)
-        raise StatusError(code, f"{path}: {error.strerror or type(error).__name__}") from error
+        raise StatusError(code, f"{path}: {error.strerror or f'{type(error).__name__}: {error}'}") from error
+
+
+@contextlib.contextmanager
+def _calling_a_store(path: str) -> Iterator[None]:
+    """A store's library has errors of its own, such as for missing credentials."""
+    try:
+        with _as_status(path):
+            yield
+    except (StatusError, MemoryError):
+        raise
+    except Exception as error:
+        raise StatusError(Code.UNKNOWN, f"{path}: {type(error).__name__}: {error}") from error
+
+
+def _sync_directory(path: str) -> None:
+    """Makes the names in a directory outlast the machine, where the volume can do that."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EACCES):
+            raise
+
+
+class OpenFile:
+    """A local file that keeps its content when its name goes to another. Dropping this closes it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with _as_status(path):
+            # Opening a named pipe would wait for its writer.
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            weakref.finalize(self, os.close, self._descriptor)
+            self._status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(self._status.st_mode):
+            raise StatusError(Code.FAILED_PRECONDITION, f"{path} is not a regular file")
+        self.size = self._status.st_size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes, from `offset`."""
+        chunks = []
+        with _as_status(self._path):
+            while size > 0 and (chunk := os.pread(self._descriptor, size, offset)):
+                chunks.append(chunk)
+                offset, size = offset + len(chunk), size - len(chunk)
+        return b"".join(chunks)
+
+    def has_its_name(self) -> bool:
+        """Whether the path still leads to this file."""
+        with _as_status(self._path):
+            return os.path.samestat(self._status, os.stat(self._path))
 
 
 class Files:
@@ -39,6 +100,7 @@ class Files:
         self.prefix = os.fspath(prefix).removeprefix("file://")
         self._guard = guard
         self._local = "://" not in self.prefix
+        self._reporting = _as_status if self._local else _calling_a_store
         if "\0" in self.prefix:
             raise invalid(f"The path {self.prefix!r} holds a null byte")
 
@@ -51,28 +113,60 @@ class Files:
         if self._local:
             return fsspec.filesystem("file"), os.path.join(os.getcwd(), path)
         try:
-            return fsspec.url_to_fs(path)  # type: ignore[no-any-return]
+            system, path = fsspec.url_to_fs(path)
         except (ImportError, ValueError) as error:
             raise StatusError(Code.UNIMPLEMENTED, f"No file system serves {path}: {error}") from error
+        # A listing that it remembers would hide what other processes have saved since.
+        system.invalidate_cache(path)
+        system.invalidate_cache(path.rpartition("/")[0])
+        return system, path
+
+    def local_path(self, suffix: str) -> str | None:
+        """The file's absolute path, unless the prefix is a URL."""
+        return self._locate(suffix)[1] if self._local else None
+
+    def open(self, suffix: str) -> OpenFile | None:
+        """Opens a local file for reading. A file at a URL cannot be held on to."""
+        return OpenFile(path) if (path := self.local_path(suffix)) else None
 
     def exists(self, suffix: str) -> bool:
         """Whether there is a file or a directory with that suffix."""
         system, path = self._locate(suffix)
-        return bool(system.exists(path))
+        with self._reporting(path):
+            return bool(system.exists(path))
+
+    def suffixes(self, start: str) -> list[str]:
+        """The suffixes of all files whose suffix begins with `start`."""
+        system, path = self._locate(start)
+        directory, _, wanted = path.rpartition("/")
+        with self._reporting(path):
+            names = [name.rpartition("/")[2] for name in system.ls(directory or "/", detail=False)]
+        return [start + name.removeprefix(wanted) for name in names if name.startswith(wanted)]
 
     def size(self, suffix: str) -> int:
         """The file's length in bytes."""
         system, path = self._locate(suffix)
-        with _as_status(path):
+        with self._reporting(path):
             return int(system.size(path))
 
     def read(self, suffix: str, offset: int, size: int) -> bytes:
         """Up to `size` bytes of a file, from `offset`."""
+        if file := self.open(suffix):
+            return file.read(offset, size)
         system, path = self._locate(suffix)
-        if self._local and os.path.exists(path) and not os.path.isfile(path):
-            raise StatusError(Code.FAILED_PRECONDITION, f"{path} is not a regular file")
-        with _as_status(path):
-            return bytes(system.cat_file(path, offset, offset + size)) if size else b""
+        with self._reporting(path):
+            # By name, because the second argument of s3fs's method is a version.
+            return bytes(system.cat_file(path, start=offset, end=offset + size)) if size else b""
+
+    def read_all(self, suffix: str) -> bytes:
+        """One whole version of a file, even while it is being replaced. It must fit in memory."""
+        file = self.open(suffix)
+        size = check_size([file.size if file else self.size(suffix)], np.dtype(np.uint8))
+        if file:
+            return file.read(0, size)
+        system, path = self._locate(suffix)
+        with self._reporting(path):
+            return bytes(system.cat_file(path))
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[str]:
@@ -83,12 +177,23 @@ class Files:
         finally:
             self.remove(suffix)
 
+    def make_directory(self) -> None:
+        """Makes the prefix's directory, and those above it."""
+        system, path = self._locate(".tmp")
+        directory, missing = path.rpartition("/")[0] or "/", []
+        with self._reporting(directory):
+            if self._local:
+                missing = [each for each in Path(path).parents if not each.exists()]
+            system.makedirs(directory, exist_ok=True)
+            for each in missing:
+                _sync_directory(str(each.parent))
+
     @contextlib.contextmanager
     def create(self, suffix: str) -> Iterator[BinaryIO]:
         """Opens a new file for writing, and makes its directory. A local file is synced when the block ends."""
         system, path = self._locate(suffix)
-        with _as_status(path):
-            system.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
+        with self._reporting(path):
+            self.make_directory()
             with system.open(path, "wb") as file:
                 yield file
                 if self._local:
@@ -108,10 +213,11 @@ class Files:
         (system, path), (target_system, new_path) = self._locate(suffix), target._locate(new_suffix)
         if type(system) is not type(target_system):
             raise invalid(f"{path} and {new_path} are on different file systems")
-        with _as_status(path):
-            system.makedirs(new_path.rpartition("/")[0] or "/", exist_ok=True)
+        with self._reporting(path):
+            target.make_directory()
             if self._local:
                 os.replace(path, new_path)
+                _sync_directory(os.path.dirname(new_path))
             else:
                 system.cp_file(path, new_path)
                 system.rm_file(path)
@@ -120,18 +226,23 @@ class Files:
         """Gives a file a second name, by a hard link where that is possible, and otherwise by a copy."""
         with self.staging() as staged:
             (system, path), (_, staged_path) = self._locate(suffix), self._locate(staged)
-            with _as_status(path):
+            with self._reporting(path):
+                if not self._local:
+                    system.cp_file(path, self._locate(new_suffix)[1])
+                    return
                 try:
-                    (os.link if self._local else system.cp_file)(path, staged_path)
+                    os.link(path, staged_path)
                 except OSError:  # Not every volume has hard links.
-                    system.cp_file(path, staged_path)
+                    with open(path, "rb") as source, self.create(staged) as copy:
+                        shutil.copyfileobj(source, copy)
             self.move(staged, self, new_suffix)
 
     def remove(self, suffix: str) -> None:
         """Deletes a file that is no longer needed. A failure only leaves it there, so it is ignored."""
-        with contextlib.suppress(OSError, StatusError):
+        with contextlib.suppress(StatusError):
             system, path = self._locate(suffix)
-            system.rm_file(path)
+            with self._reporting(path):
+                system.rm_file(path)
 
     def remove_directory_if_empty(self) -> None:
         """Removes the prefix's directory if it is empty, and the guard allows files beside it."""

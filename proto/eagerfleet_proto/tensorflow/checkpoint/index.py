@@ -16,7 +16,7 @@ from eagerfleet_proto.tensorflow.tensors import STRING, Array, DType
 
 INDEX = ".index"
 _VERSION = 1
-_MAX_SHARDS = 99_999
+MAX_SHARDS = 99_999
 
 
 def data_suffix(shard: int, shards: int) -> str:
@@ -34,13 +34,12 @@ class Index:
     @classmethod
     def load(cls, files: Files) -> "Index":
         """Reads and checks an index file. A damaged one is DATA_LOSS."""
-        size = tensors.check_size([files.size(INDEX)], np.dtype(np.uint8))
-        content = files.read(INDEX, 0, size)
+        content = files.read_all(INDEX)
         try:
             values = table.decode(content)
             header = BundleHeaderProto.FromString(values.pop(b""))
             entries = {key: BundleEntryProto.FromString(value) for key, value in values.items()}
-            if not 0 <= header.num_shards <= _MAX_SHARDS:
+            if not 0 <= header.num_shards <= MAX_SHARDS:
                 raise table.damaged(f"it declares {header.num_shards} data files")
         except (StatusError, DecodeError, KeyError) as error:
             cause = "it has no header" if isinstance(error, KeyError) else error
@@ -48,6 +47,11 @@ class Index:
         if header.endianness != BundleHeaderProto.LITTLE or header.version.min_consumer > _VERSION:
             raise StatusError(Code.UNIMPLEMENTED, f"{files.prefix} is big-endian, or of a newer format")
         return cls(header.num_shards, entries)
+
+    @property
+    def used(self) -> int:
+        """How many data files it needs. It declares more where a writer chose the number for the names."""
+        return min(self.shards, 1 + max((entry.shard_id for entry in self.entries.values()), default=0))
 
     def encode(self, shards: int) -> bytes:
         """The bytes of the index file, with a header that declares `shards` data files."""

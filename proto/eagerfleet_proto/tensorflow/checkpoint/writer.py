@@ -2,19 +2,27 @@
 
 Replacing the index is what makes a checkpoint visible, and no data file that the present index names is touched
 before that. So a writer that dies at any point leaves the old checkpoint or the new one.
+
+A data file's name depends on nothing but the number of them that the index declares. The usual names belong to the
+writer that holds the prefix's lock. Any other declares a large random number, and so gets names of its own.
 """
 
 import os
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs.tf_bundle_pb2 import BundleEntryProto
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.checkpoint.files import Files, Guard
-from eagerfleet_proto.tensorflow.checkpoint.index import INDEX, Index, data_suffix, pack
+from eagerfleet_proto.tensorflow.checkpoint.index import INDEX, MAX_SHARDS, Index, data_suffix, pack
+from eagerfleet_proto.tensorflow.checkpoint.lock import locked
 from eagerfleet_proto.tensorflow.checkpoint.slices import Slice
 from eagerfleet_proto.tensorflow.tensors import Array
+
+_PRIVATE_COUNTS = range(10_000, MAX_SHARDS + 1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,8 @@ def write(
                 offset += entry.size
                 for chunk in chunks:
                     file.write(chunk)
-        _publish(files, index, [(files, staged)])
+        with locked(files) as has_lock:
+            _publish(files, index, [(files, staged)], has_lock)
 
 
 def _add(index: Index, part: Part) -> BundleEntryProto:
@@ -79,43 +88,81 @@ def merge(sources: Sequence[str], prefix: str, guard: Guard | None = None, *, al
     found = [files for files in found if not allow_missing or files.exists(INDEX)]
     if not found:
         raise invalid("At least one of the checkpoints to merge must exist")
-    merged, target = Index(shards=0), Files(prefix, guard)
-    data: list[tuple[Files, str]] = []
+    target = Files(prefix, guard)
     for files in found:
+        files.size(INDEX)  # Before a lock makes the directory of a checkpoint that is not there.
+    with ExitStack() as stack:
+        # A part that was saved again meanwhile would no longer match its index.
+        everyone = {files.prefix: files for files in (*found, target)}
+        locks = {name: stack.enter_context(locked(everyone[name])) for name in sorted(everyone)}
+        merged, data = _combine(found, locks)
+        _publish(target, merged, data, locks[target.prefix])
+        for files in found:
+            if files.prefix != target.prefix:
+                files.remove(INDEX)
+
+
+def _combine(sources: list[Files], locks: Mapping[str, bool]) -> tuple[Index, list[tuple[Files, str]]]:
+    merged = Index(shards=0)
+    data: list[tuple[Files, str]] = []
+    for files in sources:
         index = Index.load(files)
+        if not locks[files.prefix] and index.shards not in _PRIVATE_COUNTS:
+            raise StatusError(Code.FAILED_PRECONDITION, f"Another writer is saving {files.prefix}")
+        suffixes = [data_suffix(shard, index.shards) for shard in range(index.used)]
         for key, entry in index.entries.items():
             entry.shard_id = 0 if entry.slices else entry.shard_id + len(data)
             _insert(merged, key, entry)
-        data += [(files, data_suffix(shard, index.shards)) for shard in range(index.shards)]
+        data += [(files, suffix) for suffix in suffixes]
     for files, suffix in data:
         files.size(suffix)
-    _publish(target, merged, data)
-    for files in found:
-        if files.prefix != target.prefix:
-            files.remove(INDEX)
+    return merged, data
 
 
-def _present_shards(files: Files) -> int:
+def _present(files: Files) -> Index:
     try:
-        return Index.load(files).shards
+        return Index.load(files)
     except StatusError as error:
         if error.code in (Code.NOT_FOUND, Code.DATA_LOSS, Code.UNIMPLEMENTED):
-            return 0
+            return Index(shards=0)
         raise
 
 
-def _publish(files: Files, index: Index, data: list[tuple[Files, str]]) -> None:
-    count, old = len(data), _present_shards(files)
-    # A data file's name depends on the number of them alone. Where the new names are the old ones, an index that
-    # claims one more file bridges the time in which they change hands.
-    bridge = count + 1 if count == old else count
+def _publish(files: Files, index: Index, data: list[tuple[Files, str]], has_lock: bool) -> None:
+    count = len(data)
+    if not has_lock:
+        declared = _private_count(files)
+    elif _present(files).shards == count:
+        # The new names are the old ones. An index that declares one more file bridges the time of their handover.
+        declared = count + 1
+    else:
+        declared = count
     for shard, (source, suffix) in enumerate(data):
-        source.move(suffix, files, data_suffix(shard, bridge))
-    files.replace(INDEX, index.encode(bridge))
-    if bridge != count:
+        source.move(suffix, files, data_suffix(shard, declared))
+    old = _present(files)
+    files.replace(INDEX, index.encode(declared))
+    if old.shards in _PRIVATE_COUNTS:
+        _remove_data(files, old.used, old.shards)
+    elif has_lock and old.shards not in (count, declared):
+        _remove_data(files, old.shards, old.shards)
+    if has_lock and declared != count:
         for shard in range(count):
-            files.duplicate(data_suffix(shard, bridge), data_suffix(shard, count))
-        files.replace(INDEX, index.encode(count))
-        old = bridge
-    for shard in range(old):
-        files.remove(data_suffix(shard, old))
+            files.duplicate(data_suffix(shard, declared), data_suffix(shard, count))
+        # A writer that gave up waiting for the lock may have saved since, and that save stands.
+        if _present(files).shards == declared:
+            files.replace(INDEX, index.encode(count))
+        _remove_data(files, count, declared)
+    elif not has_lock and _present(files).shards != declared:
+        # Whoever replaced this index may never have seen it.
+        _remove_data(files, count, declared)
+
+
+def _private_count(files: Files) -> int:
+    while files.exists(data_suffix(0, count := secrets.choice(_PRIVATE_COUNTS))):
+        continue
+    return count
+
+
+def _remove_data(files: Files, count: int, declared: int) -> None:
+    for shard in range(count):
+        files.remove(data_suffix(shard, declared))
