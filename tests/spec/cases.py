@@ -36,3 +36,19 @@ FAULTS = [
     ("{jobs: {worker: {}}, restartScope: cluster}", "spec.restartScope", "did you mean 'Cluster'"),
     ("{jobs: {worker: {}}, gang: {scheduler: scheduler-plugins, queue: q}}", "spec.gang", "Volcano"),
 ]
+
+# What kubectl makes of each.
+TEXTS = "2026-01-01 2026-01-01T10:00:00Z 1:30 1:30.5 = << 1e999 0x 0xFFFFFFFFFFFFFFFFF _1 ._5 1e 1.2.3 yEs nULL inf"
+SPELLINGS = {
+    **{text: text for text in [*TEXTS.split(), "a\tb"]},
+    **dict.fromkeys(["y", "Y", "yes", "On", "TRUE", "!!bool 'y'"], True),
+    **dict.fromkeys(["n", "N", "No", "OFF", "false"], False),
+    **dict.fromkeys(["", "~", "null", "NULL"], None),
+    **dict.fromkeys(["08", "010", "0o10", "0O10", "0X8", "0b1000", "+_8", "8.", "8e0", ".8e1", "!!int '8'"], 8),
+    "1e-3": 0.001, "-.5": -0.5, ".5_0": 0.5, "09.5": 9.5, "1_000": 1000, "1234567e8": 123456700000000, "-010": -8,
+    "'1e3'": "1e3", "!!str 1": "1", "! y": "y", "!mine 1": "1", "!!binary aGk=": "hi",
+    "{on: a, 010: b, 1e3: c, 1.5: d, '<<': e}": {"true": "a", "8": "b", "1000": "c", "1.5": "d", "<<": "e"},
+    "{a: 1, <<: [{a: 2, b: 2, c: 2}, {b: 3}], c: 1}": {"a": 2, "b": 2, "c": 1},
+    "[&x 1, &x 2, *x]": [1, 2, 2],
+}
+SPELLINGS_FILE = HEAD + "".join(f"\n- {text}" for text in SPELLINGS)

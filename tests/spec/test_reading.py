@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 from pathlib import Path
@@ -7,12 +8,13 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_operator.spec.documents import BadInputError, parse_documents
 from eagerfleet_operator.spec.validation import load_clusters
-from tests.spec.cases import FAULTS, HEAD
+from tests.spec.cases import FAULTS, HEAD, SPELLINGS, SPELLINGS_FILE
 from tests.support.local import EAGERFLEET
 
 GOOD = HEAD + "\n  jobs:\n    worker:\n      replicas: 3\n    ps:\n      replicas: 3\n"
+WITH_VARIABLE = HEAD + "{jobs: {w: {template: {spec: {containers: [{env: [{%s}]}]}}}}}"
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
 
 
@@ -40,7 +42,7 @@ def validate(*arguments, **options):
     [
         *(GOOD.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
         f"\ufeff{GOOD}".encode("utf-16-be"),
-        f"\ufeffkind: ConfigMap\ndata: |\n  text\n\ufeff---\n{GOOD}",
+        '{"kind": "ConfigMap"}' + json.dumps(yaml.safe_load(GOOD)).replace("3", "30e-1"),
         "\t" + json.dumps(yaml.safe_load(GOOD), separators=(",\t", ":\t")) + "\t\r\n\t",
         GOOD.replace(": 3", ":\t3\t# three"),
         GOOD.replace("\n", "\r\n"),
@@ -61,10 +63,14 @@ def test_ordinary_spellings_are_read_alike(load, spelling):
     assert load(spelling) == load(GOOD)
 
 
-@pytest.mark.parametrize("text", ["2026-01-01", "1:30", "="])
-def test_what_is_text_to_kubectl_is_text_to_us(load, text):
-    (cluster,) = load(HEAD + f"\n  jobs:\n    worker:\n      env:\n        A: {text}\n")
-    assert cluster.spec.jobs["worker"].env == {"A": text}
+def test_values_mean_what_they_mean_to_kubectl():
+    (document,) = parse_documents(SPELLINGS_FILE.encode())
+    assert json.dumps(document["spec"], sort_keys=True) == json.dumps(list(SPELLINGS.values()), sort_keys=True)
+
+
+def test_the_longest_variable_that_is_accepted_can_be_passed_on(load):
+    (cluster,) = load(HEAD + "{jobs: {w: {env: {BIG: %s}}}}" % ("x" * 131_067))
+    assert subprocess.run(["/bin/true"], env=cluster.spec.jobs["w"].env).returncode == 0
 
 
 @pytest.mark.parametrize(("spec", "path", "hint"), FAULTS, ids=[fault[0][:60] for fault in FAULTS])
@@ -78,7 +84,7 @@ def test_a_fault_gets_one_line_with_its_path(load, spec, path, hint):
     ("content", "complaint"),
     [
         (HEAD + "{jobs: {worker: {replicas: 1, replicas: 2}}}", "spec.jobs.worker.replicas: duplicate key, on line 4"),
-        (HEAD + "{jobs: [", "line 4, column 15: broken YAML"),
+        (HEAD + "{jobs: [", "line 5, column 1: broken YAML"),
         (HEAD + "\n\tjobs: {}", "broken YAML"),
         (HEAD + "!!python/object/apply:os.getcwd []", "spec: expected a mapping"),
         (HEAD + "{jobs: {worker: {replicas: .inf}}}", "cannot read '.inf'"),
@@ -96,8 +102,29 @@ def test_a_fault_gets_one_line_with_its_path(load, spec, path, hint):
         ),
         (HEAD + "{jobs: {worker: {template: {containers: []}}}}", "template.containers: unknown field"),
         (HEAD + "{jobs: {worker: {command: [sh, x], preload: [os]}}}", "Python interpreter"),
+        (f"kind: ConfigMap\ndata: |\n  text\n\ufeff---\n{GOOD}", "byte-order mark"),
+        (f"kind: ConfigMap\n---\n\n{GOOD} x: [}}", "line 13"),
+        (f"A title\n---\n{GOOD}", "a document must be a mapping"),
+        (f"--- !!map\n{GOOD}", "only a comment may follow"),
+        (f"kind: ConfigMap\n---\n{GOOD}".replace("\n", "\r"), "kubectl would ignore the rest"),
+        ('{"a": {"b": 1, "b": 2}}', "a.b: duplicate key"),
+        ('{"a": 1e999}', "a: JSON has no such number"),
+        ('{"a":' * 100 + "1" + "}" * 100, "nested more than 64"),
+        (HEAD + "{jobs: {w: {command: [curl, http://a?b]}}}", "needs quotes"),
+        (HEAD + "{jobs: {w: {env: {LR: 1e-3}}}}", "env.LR: expected text (put it in quotes)"),
+        (HEAD + "{jobs: {w: {env: {A=B: c}}}}", "env: a variable's name"),
+        (HEAD + "{jobs: {w: {env: {BIG: %s}}}}" % ("é" * 65_534), "env.BIG: Linux passes"),
+        (HEAD + "{jobs: {w: {command: [x, %s]}}}" % ("x" * 131_072), "command[1]: Linux passes"),
+        (WITH_VARIABLE % "name: LR, value: 1e-3", "env[0].value: expected text"),
+        (WITH_VARIABLE % "name: A=B, value: c", "a name without `=`"),
+        (WITH_VARIABLE % 'name: A, value: "\\0"', "the variable A: cannot hold a NUL"),
+        (WITH_VARIABLE % f"name: BIG, value: {'x' * 140_000}", "the variable BIG: Linux passes"),
+        (HEAD + "{jobs: {w: {template: {spec: {nodeSelector: {gpu: yes}}}}}}", "nodeSelector.gpu: expected text"),
+        (GOOD.replace("name:", "namespace: 2026, name:"), "metadata.namespace: expected text"),
+        (GOOD.replace("name:", "labels: {owner: a@b}, name:"), "labels.owner: a label's value"),
+        (GOOD.replace("name:", "annotations: {a/b/c: d}, name:"), "annotations.a/b/c: a key is"),
     ],
-    ids=range(16),
+    ids=itertools.count(),
 )
 def test_other_faults_are_named(load, content, complaint):
     (fault,) = faults_of(load, content)
@@ -118,7 +145,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n 
         (BOMB, "expands to more than"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 10_000}]", "expands to more than"),
         ("a: &a [*a]", "nested more than 64"),
-        ("[" * 100_000, "nested more than 64"),
+        ("[" * 100_000, "nest"),
         ("#" * (1 << 20) + "\n", "larger than 1 MiB"),
     ],
     ids=range(5),

@@ -21,6 +21,11 @@ METADATA_FIELDS = (
     *("uid", "resourceVersion", "generation", "selfLink"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
 )
+LABEL = "[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = rf"((?=[^/]{{1,253}}/)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?{LABEL}"
+LABEL_HINT = "up to 63 letters, digits, `-`, `_` or `.`, with a letter or digit at each end"
+# Linux's limit for one argument, or one variable with its name, and the NUL at its end.
+MAX_ARGUMENT_BYTES = 128 << 10
 EXPECTED = {
     "string_type": "text (put it in quotes)",
     "int_type": "a whole number",
@@ -30,13 +35,23 @@ EXPECTED = {
     "model_type": "a mapping",
 }
 # The parts of a pod template that we read or add to. A list stands for any number of its one item.
-CONTAINER_SHAPE = {"name": str, "command": [str], "args": [str], "env": [{"name": str}], "volumeMounts": [{}]}
+# The key `str` stands for every key of a mapping.
+TEXTS = {str: str}
+CONTAINER_SHAPE = {
+    "name": str,
+    "image": str,
+    "command": [str],
+    "args": [str],
+    "env": [{"name": str, "value": str}],
+    "volumeMounts": [{}],
+}
 TEMPLATE_SHAPE = {
-    "metadata": {"labels": {}, "annotations": {}},
+    "metadata": {"labels": TEXTS, "annotations": TEXTS},
     "spec": {
         "containers": [CONTAINER_SHAPE | {"ports": [{}], "resources": {}}],
         "initContainers": [CONTAINER_SHAPE],
         "volumes": [{}],
+        "nodeSelector": TEXTS,
         "affinity": {"nodeAffinity": {}, "podAntiAffinity": {}},
     },
 }
@@ -46,9 +61,13 @@ def load_clusters(file: Path) -> list[Cluster]:
     """Reads and validates the Clusters in a file. Documents of other kinds are skipped."""
     clusters, faults = [], []
     try:
-        documents = [document for document in read_documents(file) if _is_meant_as_cluster(document)]
+        everything = read_documents(file)
     except BadInputError as error:
         raise BadInputError(*(f"{file}: {fault}" for fault in error.faults)) from None
+    documents = [document for document in everything if _is_meant_as_cluster(document)]
+    if documents:
+        strays = [each for each in everything if not isinstance(each, dict)]
+        faults += [f"{file}: a document must be a mapping, got {_brief(each)}" for each in strays]
     for number, document in enumerate(documents, 1):
         try:
             clusters.append(check_cluster(document))
@@ -125,13 +144,31 @@ def _rule_faults(document: Any) -> Iterator[str]:
         sound[name] = raw
         yield from _unknown(job.template or {}, TEMPLATE_SHAPE, f"{path}.template")
         yield from (f"{path}.{rule.field}: {rule.message}" for rule in rules.JOB_RULES if not rule.holds(job))
-        if any("\0" in text for text in [*(job.command or ()), *(job.env or {}).values()]):
-            yield f"{path}: a command or a variable cannot hold a NUL character"
+        yield from _launch_faults(job, path)
     if spec := _or_none(Spec, document | {"jobs": sound}):
         yield from _shape_faults(
             spec.coordinator and spec.coordinator.template, TEMPLATE_SHAPE, "spec.coordinator.template"
         )
         yield from (f"spec.{rule.field}: {rule.message}" for rule in rules.SPEC_RULES if not rule.holds(spec))
+
+
+def _launch_faults(job: Job, path: str) -> Iterator[str]:
+    """What Linux would refuse when the task's process is started."""
+    container, inside = job.container, f"{path}.template"
+    texts = [(f"{path}.command[{number}]", word) for number, word in enumerate(job.command or ())]
+    texts += [(f"{path}.env.{_shown(name)}", f"{name}={value}") for name, value in (job.env or {}).items()]
+    for field in ("command", "args"):
+        texts += [(f"{inside}: {field}[{number}]", word) for number, word in enumerate(container.get(field) or ())]
+    for variable in container.get("env") or ():
+        name = variable.get("name") or ""
+        texts.append((f"{inside}: the variable {_shown(name)}", f"{name}={variable.get('value') or ''}"))
+        if not name or "=" in name:
+            yield f"{inside}: a variable needs a name without `=`, got {_brief(name)}"
+    for where, text in texts:
+        if "\0" in text:
+            yield f"{where}: cannot hold a NUL character"
+        elif len(text.encode(errors="replace")) >= MAX_ARGUMENT_BYTES:
+            yield f"{where}: Linux passes a program less than {MAX_ARGUMENT_BYTES >> 10} KiB in one piece; use a file"
 
 
 def _shape_faults(value: Any, shape: Any, path: str, *, is_optional: bool = True) -> Iterator[str]:
@@ -145,8 +182,8 @@ def _shape_faults(value: Any, shape: Any, path: str, *, is_optional: bool = True
         for number, item in enumerate(value):
             yield from _shape_faults(item, shape[0], f"{path}[{number}]", is_optional=False)
     elif isinstance(value, dict):
-        for key, inner in shape.items():
-            yield from _shape_faults(value.get(key), inner, f"{path}.{key}")
+        for key, inner in (dict.fromkeys(value, shape[str]) if str in shape else shape).items():
+            yield from _shape_faults(value.get(key), inner, f"{path}.{_shown(key)}")
 
 
 def _metadata_faults(metadata: Any) -> Iterator[str]:
@@ -158,10 +195,18 @@ def _metadata_faults(metadata: Any) -> Iterator[str]:
         yield "metadata.name: is required"
     elif not isinstance(name, str) or not re.fullmatch(rules.CLUSTER_NAME, name):
         yield f"metadata.name: {rules.CLUSTER_NAME_HINT}"
+    misshapen = list(_shape_faults(metadata, {"namespace": str, "labels": TEXTS, "annotations": TEXTS}, "metadata"))
+    yield from misshapen or _label_faults(metadata)
+
+
+def _label_faults(metadata: dict[str, Any]) -> Iterator[str]:
     for field in ("labels", "annotations"):
-        values = metadata.get(field)
-        shape = dict.fromkeys(values, str) if isinstance(values, dict) else {}
-        yield from _shape_faults(values, shape, f"metadata.{field}")
+        for key, value in (metadata.get(field) or {}).items():
+            path = f"metadata.{field}.{_shown(key)}"
+            if not re.fullmatch(LABEL_KEY, key if field == "labels" else key.lower()):
+                yield f"{path}: a key is {LABEL_HINT}, perhaps after a domain and a slash"
+            elif field == "labels" and value and not re.fullmatch(LABEL, value):
+                yield f"{path}: a label's value is {LABEL_HINT}, got {_brief(value)}"
 
 
 def _unknown(mapping: dict[str, Any], known: Iterable[str], path: str) -> Iterator[str]:
