@@ -161,3 +161,14 @@ def test_liveness_fails_when_watches_stay_silent_about_changes_or_nothing_can_be
     assert progress.complaint() is None
     now[0] = 181
     assert "API server" in progress.complaint()
+
+
+def test_what_deployment_tools_track_by_stays_on_the_cluster_unless_the_template_has_it():
+    tracking = ["app.kubernetes.io/instance", "argocd.argoproj.io/tracking-id", "helm.toolkit.fluxcd.io/name"]
+    tracking += ["kapp.k14s.io/app", "objectset.rio.cattle.io/hash", "config.k8s.io/owning-inventory", "helm.sh/chart"]
+    others = ["app.kubernetes.io/name", "kueue.x-k8s.io/queue-name", "overwhelm.sh/team", "helm.sh"]
+    given = dict.fromkeys(tracking + others, "x")
+    owner = Owner.of({"metadata": METADATA | {"labels": given, "annotations": given}})
+    for kind in ("labels", "annotations"):
+        assert pod(owner=owner)["metadata"][kind].keys() & given.keys() == set(others)
+        assert pod({"template": {"metadata": {kind: given}}}, owner=owner)["metadata"][kind].keys() >= given.keys()

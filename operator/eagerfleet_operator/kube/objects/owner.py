@@ -11,11 +11,20 @@ ROLE = f"{GROUP}/role"
 JOB = f"{GROUP}/job"
 INDEX = f"{GROUP}/index"
 CLIENT = f"{GROUP}/client"
-# They tell tools to manage or prune the object that bears them, so they stay on the Cluster.
-NOT_PASSED_ON = (
-    *(f"{GROUP}/", "kubectl.kubernetes.io/", "applyset.kubernetes.io/", "app.kubernetes.io/managed-by"),
-    *("meta.helm.sh/", "helm.sh/", "argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/"),
+# These tell a deployment tool to track or prune the object that bears them, so they stay on the Cluster.
+TRACKING_KEYS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by")
+# The same goes for every key in these domains, and in those below them.
+TRACKING_DOMAINS = (
+    *(GROUP, "kubectl.kubernetes.io", "applyset.kubernetes.io", "config.kubernetes.io", "config.k8s.io"),
+    *("helm.sh", "argocd.argoproj.io", "fluxcd.io", "kapp.k14s.io", "kpt.dev", "cli-utils.sigs.k8s.io"),
+    *("configmanagement.gke.io", "configsync.gke.io", "fleet.cattle.io", "objectset.rio.cattle.io"),
+    *("kluctl.io", "pulumi.com", "skaffold.dev", "spinnaker.io", "tanka.dev", "werf.io"),
 )
+
+
+def _is_passed_on(key: str) -> bool:
+    domain = f".{key.rpartition('/')[0]}"
+    return key not in TRACKING_KEYS and not any(domain.endswith(f".{each}") for each in TRACKING_DOMAINS)
 
 
 def job_label(job: str) -> str:
@@ -43,7 +52,7 @@ class Owner:
         """From the Cluster resource."""
         metadata = resource["metadata"]
         labels, annotations = (
-            {key: value for key, value in (metadata.get(kind) or {}).items() if not key.startswith(NOT_PASSED_ON)}
+            {key: value for key, value in (metadata.get(kind) or {}).items() if _is_passed_on(key)}
             for kind in ("labels", "annotations")
         )
         return cls(metadata["namespace"], metadata["name"], metadata["uid"], labels, annotations)
