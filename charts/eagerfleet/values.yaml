@@ -1,6 +1,7 @@
 image:
   repository: eagerfleet
-  tag: latest
+  # Empty for the chart's appVersion. Give each build its own: nodes keep the image that they have for a tag.
+  tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 

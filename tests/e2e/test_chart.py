@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 
 import yaml
@@ -20,6 +21,43 @@ def render(*settings):
 
 def test_a_misspelt_value_is_refused():
     assert "replcas" in render("replcas=1").stderr
+
+
+def test_the_image_is_that_of_the_charts_release_unless_a_tag_is_given(tmp_path):
+    release = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
+    assert f'image: "eagerfleet:{release}"' in render().stdout
+    (values := tmp_path / "values.yaml").write_text("image: {tag: 20261231}")
+    assert 'image: "eagerfleet:20261231"' in subprocess.check_output(
+        ["helm", "template", CHART, "-f", values], text=True
+    )
+
+
+def test_operators_are_spread_by_a_means_that_the_oldest_kubernetes_has():
+    (deployment,) = (each for each in yaml.safe_load_all(render().stdout) if each["kind"] == "Deployment")
+    pod = deployment["spec"]["template"]["spec"]
+    assert ("affinity" in pod, pod["topologySpreadConstraints"][0]["matchLabelKeys"]) == (False, ["pod-template-hash"])
+
+
+def planned_crds(*arguments):
+    """The CRDs that Helm would apply, once it has checked who owns them."""
+    plan = subprocess.check_output(["helm", *arguments, "--dry-run=server", "-o", "json"], timeout=PATIENCE)
+    objects = yaml.safe_load_all(json.loads(plan)["manifest"])
+    return [each for each in objects if each and each["kind"] == "CustomResourceDefinition"]
+
+
+def test_a_release_under_another_name_can_be_installed_beside_the_kept_crd(namespace):
+    assert planned_crds("install", "other", CHART, "-n", namespace) == []
+
+
+def test_going_back_to_an_older_chart_keeps_the_newer_schema(namespace, tmp_path):
+    older = shutil.copytree(CHART, tmp_path / "older")
+    for name, pattern, text in [
+        ("Chart.yaml", "(?m)^version: .*", "version: 0.0.1"),
+        ("files/crd.yaml", "spares", "x"),
+    ]:
+        (older / name).write_text(re.sub(pattern, text, (older / name).read_text()))
+    (crd,) = planned_crds("upgrade", "eagerfleet", older, "-n", SYSTEM)
+    assert crd["spec"] == get("crd", "clusters.eagerfleet.dev")["spec"]
 
 
 def test_monitoring_is_optional_and_names_only_metrics_that_exist():

@@ -3,7 +3,10 @@
 {{- end }}
 
 {{- define "eagerfleet.image" -}}
-{{- printf "%s:%s" .Values.image.repository (toString .Values.image.tag) -}}
+{{- $tag := .Values.image.tag }}
+{{- /* A values file gives a number as a float, which would print as 2.0261231e+07. */}}
+{{- if not (kindIs "string" ($tag | default "")) }}{{ $tag = int64 $tag | toString }}{{ end }}
+{{- printf "%s:%s" .Values.image.repository ($tag | default .Chart.AppVersion) -}}
 {{- end }}
 
 {{/* Each Cluster's NetworkPolicy admits the operator by the first two. */}}
