@@ -93,6 +93,9 @@ def main(root: Path) -> None:
         for package in packages:
             copy_package(package, site)
         copy_libraries(root / name, agent / "lib")
+    # The engine needs the user's kernels and file systems. The agent stays apart from all that the image holds.
+    with (agent / "site/eagerfleet_worker/numpy_engine/__init__.py").open("a") as engine:
+        engine.write("\nfrom eagerfleet_worker.common import image_packages\n\nimage_packages.add_to_path()\n")
     # Copying changes the times that bytecode is usually checked by.
     compileall.compile_dir(root, quiet=2, workers=0, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
     python = [agent / "lib/ld.so", "--library-path", agent / "lib", agent / "python"]

@@ -1,3 +1,6 @@
+import os
+
+import fsspec
 import pytest
 
 import eagerfleet as ef
@@ -32,3 +35,31 @@ def ctx(request):
     with ef.Context() as context:
         context.set_server_def(request.getfixturevalue("stock_cluster"), isolate=True)
         yield context
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """A bucket on moto's server. The settings keep the AWS libraries from looking anywhere else."""
+    from moto.server import ThreadedMotoServer
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        try:
+            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+            fsspec.filesystem("s3").mkdir("bucket")
+            yield "s3://bucket"
+        finally:
+            fsspec.get_filesystem_class("s3").clear_instance_cache()
+            server.stop()

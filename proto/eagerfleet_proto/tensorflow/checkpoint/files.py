@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
@@ -115,7 +116,9 @@ class Files:
         try:
             system, path = fsspec.url_to_fs(path)
         except (ImportError, ValueError) as error:
-            raise StatusError(Code.UNIMPLEMENTED, f"No file system serves {path}: {error}") from error
+            python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+            message = f"No file system serves {path}: {error}. This process imports only packages for {python}."
+            raise StatusError(Code.UNIMPLEMENTED, message) from error
         # A listing that it remembers would hide what other processes have saved since.
         system.invalidate_cache(path)
         system.invalidate_cache(path.rpartition("/")[0])
