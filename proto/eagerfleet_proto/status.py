@@ -26,6 +26,8 @@ class Code(enum.IntEnum):
 
 
 class StatusError(Exception):
+    """A failure with the code under which a caller gets it."""
+
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)
         self.code = code
@@ -36,4 +38,5 @@ class StatusError(Exception):
 
 
 def invalid(message: str) -> StatusError:
+    """The error for a bad argument."""
     return StatusError(Code.INVALID_ARGUMENT, message)
