@@ -95,6 +95,16 @@ def test_a_state_is_read_only_and_keeps_its_layout(shared):
         assert "differ" in str(error)
 
 
+def test_a_step_cannot_change_the_state_through_a_buffer_that_it_returned_before(shared):
+    shared.each(range(2), "(buffer := np.zeros(2), elastic := ef.Elastic(group, {'n': buffer[:1]})) and None")
+    fails_second = "lambda step, state: (buffer.fill(step + 5), 1 // (1 - step), {'n': buffer[:1]})[-1]"
+    assert all("ZeroDivision" in str(each) for each in shared.each(range(2), f"list(elastic.run({fails_second}, 2))"))
+    assert shared.each(range(2), "elastic.step, elastic.state['n'].tolist()") == [(1, [5])] * 2
+    shared.each(range(2), "(elastic := ef.Elastic(group, {'n': buffer})).step")
+    reuses = "lambda step, state: (buffer.fill(step), {'n': buffer})[-1]"
+    assert all("read-only" in str(each) for each in shared.each(range(2), f"list(elastic.run({reuses}, 2))"))
+
+
 def test_a_newcomer_does_not_start_over_when_its_peers_have_finished(tmp_path):
     with puppets(tmp_path, 2) as troupe:
         troupe[1].start("os._exit(0)")

@@ -39,7 +39,7 @@ class Elastic:
     def __init__(self, group: Group, state: Mapping[str, ArrayLike], step: int = 0) -> None:
         """`state` and `step` are used only if no peer is under way. Then the highest step wins, and the lowest rank."""
         self.step = step
-        self._state = _freeze(state)
+        self._state = _freeze({name: np.array(value) for name, value in state.items()})
         self._group = group
         self._layout = _layout(self._state)
         # The id of the last group that agreed on the state. Until one has, the state is only this member's proposal.
@@ -163,10 +163,15 @@ def _beating() -> Iterator[None]:
 
 def _freeze(state: Mapping[str, ArrayLike]) -> State:
     """Read-only views: a step that is cut short must leave the state as it was."""
-    views = {name: np.asarray(value).view() for name, value in state.items()}
-    for view in views.values():
-        view.flags.writeable = False
-    return MappingProxyType(views)
+    return MappingProxyType({name: _frozen(np.asarray(value)) for name, value in state.items()})
+
+
+def _frozen(array: Array) -> Array:
+    if array.flags.writeable and not array.flags.owndata:
+        # It may be part of a buffer that the next step writes to.
+        array = array.copy()
+    array.flags.writeable = False
+    return array.view()
 
 
 def _layout(state: State) -> dict[str, object]:
