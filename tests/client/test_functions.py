@@ -101,3 +101,8 @@ def test_what_cannot_be_traced_says_why(numpy_ctx):
     }.items():
         with pytest.raises(ef.Error, match=text):
             attempt()
+
+
+def test_the_two_zeros_are_different_arguments(numpy_ctx):
+    divide = numpy_ctx.function(lambda x, by: x / by)
+    assert [float(divide(np.float32(1), zero)) for zero in (0.0, -0.0)] == [np.inf, -np.inf]

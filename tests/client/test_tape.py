@@ -131,3 +131,10 @@ def test_a_tape_follows_tensors_inside_a_list(ctx):
     assert float(y) == 48
     assert float(tape.gradient(y, w)) == 37
     assert float(tape.gradient(w, w)) == 1
+
+
+def test_a_tape_follows_numpys_sum_and_mean(ctx):
+    w = ctx.variable([3.0], device=T0)
+    with ctx.gradient_tape() as tape:
+        y = w * np.sum(w) + np.mean(w)
+    assert tape.gradient(y, w).numpy().tolist() == [7]

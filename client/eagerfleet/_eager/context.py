@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import math
+import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -77,6 +78,18 @@ def connect(
     return context
 
 
+class _Owned(ExitStack):
+    """What a context closes. A forked child that exits must leave all that to its parent."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pid = os.getpid()
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            super().close()
+
+
 class Context:
     """A client's session on a set of tasks: it makes tensors and variables there, and runs ops on them.
 
@@ -86,7 +99,7 @@ class Context:
     def __init__(self, *, timeout: float = TIMEOUT, op_timeout: float = OP_TIMEOUT) -> None:
         terms = Terms(_seconds("timeout", timeout), _seconds("op_timeout", op_timeout), KEEP_ALIVE, ConfigProto())
         self._dispatcher = Dispatcher(Fleet(terms))
-        self._owned = ExitStack()
+        self._owned = _Owned()
         self._owned.callback(self._dispatcher.lanes.close)
         self._owned.callback(self._fleet.close)
         # Tensors keep the dispatcher, so a context that was never closed works for as long as they do.

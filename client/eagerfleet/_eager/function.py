@@ -101,7 +101,8 @@ def _kind_of(leaf: Any) -> Hashable:
         return leaf.dtype, leaf.shape
     if not isinstance(leaf, Hashable):
         raise Error(f"an argument of a traced function is a tensor, an array or hashable, unlike {leaf!r}")
-    return type(leaf), leaf
+    # 0.0 equals -0.0, and NaN not even itself.
+    return type(leaf), leaf.hex() if isinstance(leaf, float) else leaf
 
 
 def _unregister(fleet: Fleet, name: str) -> None:

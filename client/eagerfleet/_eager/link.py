@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import secrets
 import threading
 import time
@@ -60,6 +61,7 @@ class Terms:
     op_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     # View ids number a context's versions. They rise across links, because a task refuses an id that it has passed.
     views: Iterator[int] = field(default_factory=itertools.count)
+    pid: int = field(default_factory=os.getpid)
 
 
 class Link:
@@ -152,6 +154,9 @@ class Link:
 
     def new_request(self) -> pb.EnqueueRequest:
         """An Enqueue request that starts with the releases which are waiting to be sent."""
+        if os.getpid() != self.terms.pid:
+            # Parent and child would give their tensors the same ids.
+            raise Error("this context belongs to the process that made it, and cannot be used after a fork")
         request = pb.EnqueueRequest(context_id=self.terms.context_id)
         with suppress(IndexError):
             while self.garbage:

@@ -221,8 +221,9 @@ class Operand(ABC):
         return self.dispatcher.apply(op, self, other, incompatible_shape_error=False)
 
     def _reduce(self, op: str, axis: Any, keepdims: bool, from_numpy: dict[str, Any]) -> Tensor:
-        if from_numpy:
-            # `np.sum` and `np.mean` call our method, with `out=`. They get NumPy's answer, which also counts booleans.
+        # `np.sum` and `np.mean` call this with `out=None`. NumPy also counts booleans, but a tape must see floats.
+        is_plain = is_differentiable(self.dtype) and all(option is None for option in from_numpy.values())
+        if from_numpy and not is_plain:
             return cast(Tensor, getattr(self.numpy(), op.lower())(axis, keepdims=keepdims, **from_numpy))
         value = self.read()
         return self.dispatcher.apply(op, value, value.axes() if axis is None else axis, keep_dims=keepdims)
