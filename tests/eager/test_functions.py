@@ -1,3 +1,6 @@
+from contextlib import suppress
+
+import grpc
 import numpy as np
 import pytest
 
@@ -168,3 +171,35 @@ def test_equal_nodes_run_once_unless_something_could_tell(fleet, session):
     (reply,) = session.enqueue(A, call)
     assert [tensors.decode(each) for each in reply.tensor] == [3, 6, False]
     assert metric(fleet[A], "ops_total") - before == len(nodes) - 1
+
+
+def test_each_seeded_function_draws_on_from_a_stream_of_its_own(session):
+    seeds, shape = {"dtype": F8, "seed": 1, "seed2": 2}, np.array([2], np.int32)
+    nodes = [const("shape", shape), node("y", "RandomUniform", "shape:output:0", T=shape.dtype, **seeds)]
+    session.register(A, unary("f", *nodes), unary("g", *nodes))
+    first = session.value(A, "f", 0.0)
+    assert session.value(A, "RandomUniform", shape, **seeds) == first
+    session.enqueue(A, *(session.op("RandomUniform", shape, dtype=F8, seed=1, seed2=3 + n) for n in range(4200)))
+    second = session.value(A, "f", 0.0)
+    assert second != first
+    assert session.value(A, "RandomUniform", shape, **seeds) == second
+    assert [session.value(A, "g", 0.0) for _ in range(2)] == [first, second]
+
+
+def test_the_operation_timeout_ends_a_part_that_is_stuck_on_another_task(own_fleet):
+    with Session(own_fleet, timeout_ms=300) as session:
+        session.register(A, *halving(on=B))
+        eventually(lambda: is_halved(session))
+        own_fleet[B].freeze()
+        with refused("DEADLINE_EXCEEDED", "0.3 s"):
+            session.value(A, "half", 1.0)
+        own_fleet[B].thaw()
+
+
+def is_halved(session):
+    with suppress(grpc.RpcError):
+        return session.value(A, "half", 1.0) == 0.5
+
+
+def test_denormals_are_flushed_to_zero(session):
+    assert session.value(A, "Mul", np.float32(1e-20), np.float32(1e-20)) == 0

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_ordinary_tensorflow_and_keras_code_runs_remotely(fleet):
-    assert run_against(fleet, "tests.eager.programs.ordinary") == ["30/30 match"]
+    assert run_against(fleet, "tests.eager.programs.ordinary") == ["33/33 match"]
 
 
 def test_partitioned_variables_train_and_are_restored(tmp_path):

@@ -84,11 +84,11 @@ def function(name, arguments, nodes, results):
 class Session:
     """One context, on some or all tasks of a fleet."""
 
-    def __init__(self, fleet, *, tasks=None, context_id=None, isolate=False, **options):
+    def __init__(self, fleet, *, tasks=None, context_id=None, isolate=False, timeout_ms=0, **options):
         self.fleet = fleet
         self.id = context_id or secrets.randbits(64)
         self.view_id = options.pop("context_view_id", 0)
-        self._tasks, self._isolate = tasks, isolate
+        self._tasks, self._isolate, self._timeout_ms = tasks, isolate, timeout_ms
         self._ids = itertools.count(1)
         self._channels = {}
         self._incarnations = {}
@@ -124,6 +124,7 @@ class Session:
     def _cluster(self, task):
         addresses = {Task.parse(each): self.fleet[each].address for each in self.tasks}
         server_def = serverdef.server_def(addresses, Task.parse(task))
+        server_def.default_session_config.operation_timeout_in_ms = self._timeout_ms
         server_def.default_session_config.isolate_session_state = self._isolate
         devices = [DeviceAttributes(name=device(each), incarnation=self.fleet[each].incarnation) for each in self.tasks]
         ids = {"context_id": self.id, "context_view_id": self.view_id}

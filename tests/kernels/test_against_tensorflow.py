@@ -3,7 +3,7 @@ import json
 import pytest
 
 from eagerfleet_worker.numpy_engine.kernels.table import FAMILIES
-from tests.kernels import comparing
+from tests.kernels import comparing, edges
 from tests.kernels.cases import CASES
 from tools import generate_ops
 
@@ -22,6 +22,11 @@ def test_values_types_and_error_codes_match(apart, family):
         differences, calls_with_values = apart(comparing.compare, op)
         assert not differences, differences[0]
         assert calls_with_values, f"TensorFlow refused every call of {op}"
+
+
+@pytest.mark.parametrize("group", edges.GROUPS)
+def test_the_edges_of_domains_match(apart, group):
+    assert apart(edges.differences, group) == []
 
 
 @pytest.mark.parametrize("path", generate_ops.GENERATED, ids=lambda path: path.name)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from eagerfleet_proto.tensorflow.tensors import Shape
-from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS, Environment
+from eagerfleet_worker.numpy_engine.kernels import ANONYMOUS, Environment, streams
 from tests.kernels.drawing import i32, text
 from tests.kernels.running import TABLE, fails, run
 
@@ -135,6 +135,12 @@ def test_a_seeded_op_draws_on_and_an_unseeded_one_never_repeats(env):
     assert first != second
     assert draw(Environment(""), seed=1) == first
     assert draw(Environment("")) != draw(Environment(""))
+
+
+def test_a_seeded_op_never_repeats_however_many_others_have_drawn(env, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_STREAMS", 8)
+    drawn = [run(env, "RandomUniform", i32([2]), dtype=F32, seed=1 + n % 20)[0].tobytes() for n in range(100)]
+    assert len(set(drawn)) == len(drawn)
 
 
 @pytest.mark.parametrize("pattern", ["(a+)+b", "a*" * 20 + "b"])

@@ -35,6 +35,23 @@ def large_tensors_between_tasks(a, b):
 
 
 @case
+def denormals(a, b):
+    tiny = tf.identity(tf.constant(1e-20)) * tf.constant(1e-20)
+    return tiny > 0
+
+
+@both_callers
+def seeded_functions(a, b):
+    def draw(device):
+        with tf.device(device):
+            return tf.raw_ops.RandomUniform(shape=[3], dtype=tf.float32, seed=1, seed2=2)
+
+    first, second = tf.function(lambda: draw(a)), tf.function(lambda: [draw(b), draw(b)])
+    nested = tf.function(lambda: [first(), first()])
+    return [first(), second(), first(), nested(), nested(), second()]
+
+
+@case
 def numerical_code(a, b):
     x = data(6, 6)
     spd = x @ tf.transpose(x) + 6 * tf.eye(6)

@@ -103,7 +103,7 @@ def pooling(d):
     image, window, result, attrs = geometry(d, 3 if "3D" in d.op else 2)
     attrs["ksize"] = [1, *window, 1]
     x, dy = d.array((2, *image, 2)), d.array((2, *result, 2))
-    if "3DGrad" in d.op:  # TensorFlow shares the gradient among ties in three dimensions alone.
+    if d.op == "_MklNativeMaxPool3DGrad":  # Its reference gives the gradient to all ties, and oneDNN to the first.
         x = d.rng.permutation(x.size).reshape(x.shape).astype(d.dtype)
     inputs = [x] if "Grad" not in d.op else [i32(x.shape), dy] if "Avg" in d.op else [x, largest(x, result, attrs), dy]
     if d.op.startswith("_MklNativeMax") and "Grad" in d.op:

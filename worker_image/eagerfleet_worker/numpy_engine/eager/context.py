@@ -20,6 +20,7 @@ from eagerfleet_worker.numpy_engine.eager import rendezvous
 from eagerfleet_worker.numpy_engine.eager.host import Host
 from eagerfleet_worker.numpy_engine.eager.view import View, device_named
 from eagerfleet_worker.numpy_engine.kernels import Environment
+from eagerfleet_worker.numpy_engine.kernels.streams import Streams
 
 
 class Remote(NamedTuple):
@@ -57,6 +58,8 @@ class Context:
         self.view = view
         self.env = env
         self.keep_alive = request.keep_alive_secs
+        # In seconds, for the parts of a function that run on other tasks.
+        self.op_timeout = max(request.server_def.default_session_config.operation_timeout_in_ms, 0) / 1000 or None
         self.used_at = time.monotonic()
         self.step_id = eager_rpc.signed(self.id)
         self.scope = Scope()
@@ -132,13 +135,22 @@ class Context:
         return tensors.decode(reply.queue_response[0].tensor[0])
 
 
+class CallSite(NamedTuple):
+    """Where a function runs within the outermost one. As in TensorFlow, a seeded node has a stream at each site."""
+
+    # The outermost function's, by path and node.
+    streams: dict[tuple[str, ...], Streams]
+    # A name for each nested call that leads here.
+    path: tuple[str, ...] = ()
+
+
 class Invocation(NamedTuple):
-    """What a running op or function needs besides its inputs. `depth` counts the calls that it is nested in."""
+    """What a running op or function needs besides its inputs. A single op has no `site`."""
 
     context: Context
     scope: Scope
     step_id: int
-    depth: int = 0
+    site: CallSite | None = None
 
 
 def unknown_handle(handle: pb.RemoteTensorHandle) -> StatusError:

@@ -8,7 +8,7 @@ from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.eager.metrics import Metrics
 from eagerfleet_worker.numpy_engine.eager.provided_ops import ProvidedOp
 from eagerfleet_worker.numpy_engine.eager.rendezvous import Rendezvous
-from eagerfleet_worker.numpy_engine.kernels import KernelTable, Resources
+from eagerfleet_worker.numpy_engine.kernels import KernelTable, Resources, denormals
 from eagerfleet_worker.numpy_engine.transport.client import Client
 
 
@@ -16,6 +16,8 @@ class Host:
     """The task as its contexts see it: its place in the Cluster, its ops, and its connections to other tasks."""
 
     def __init__(self, config: EngineConfig) -> None:
+        # Before any thread is started.
+        denormals.flush_to_zero()
         self.config = config
         self.seat: Seat | None = None
         self.kernels = KernelTable(config.kernel_modules)

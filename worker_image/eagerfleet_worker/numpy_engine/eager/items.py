@@ -76,7 +76,7 @@ def run_component(
     if numbers and len(numbers) != program.results:
         raise invalid(f"The function {function.name} has {program.results} results, not {len(numbers)}")
     release = context.scope.on_cancel(scope.cancel)
-    run = executor.start(program, arguments, Invocation(context, scope, step_id))
+    run = executor.start(program, arguments, Invocation(context, scope, step_id, function.site))
     run.add_done_callback(lambda _: release())
 
     def finish(results: list[Any]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.tensorflow.tensors import Array, ResourceHandle
+from eagerfleet_worker.numpy_engine.kernels.streams import Streams
 
 # The `shared_name` by which TensorFlow asks for a new resource every time.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -97,7 +98,7 @@ class Environment:
     resources: Resources = field(default_factory=Resources)
     file_roots: Sequence[str] = ()
     # How far each seeded random op has drawn. Keep one Environment for the life of a context, so that it draws on.
-    drawn: dict[Any, int] = field(default_factory=dict)
+    streams: Streams = field(default_factory=Streams)
 
     def resource(self, handle: ResourceHandle, kind: type[R], *, create: bool = False) -> R:
         """The resource behind a handle, which must be on this device and of that kind."""

@@ -70,11 +70,9 @@ class TensorList(Variant):
     def full_shape(self, asked: Array) -> tuple[int, ...]:
         """The shape of an element, from all that is known of it."""
         shape = merge_shapes(self.element_shape, partial_shape(asked))
-        for item in self.items:
-            if shape.dims is not None and -1 not in shape.dims:
-                break
-            if item is not None:
-                shape = merge_shapes(shape, Shape(item.shape))
+        if shape.dims is None or -1 in shape.dims:
+            for dims in {item.shape for item in self.items if item is not None}:
+                shape = merge_shapes(shape, Shape(dims))
         if shape.dims is None or -1 in shape.dims:
             raise invalid(f"An element that was never set is read, and its shape is not fully known: {shape.dims}")
         return shape.dims
@@ -89,10 +87,10 @@ class TensorList(Variant):
         """The items as one tensor, along a new first axis."""
         if not items:
             return zeros((0, *self.full_shape(asked)), self.element_dtype)
-        first = self.read(items[0], asked)
+        first = self.read(next((item for item in items if item is not None), None), asked)
         merge_shapes(partial_shape(asked), Shape(first.shape))
         tensors.check_size((len(items), *first.shape), self.element_dtype)
-        return np.stack([self.read(item, asked) for item in items])
+        return np.stack([zeros_like(first) if item is None else item for item in items])
 
 
 def partial_shape(dims: Array) -> Shape:

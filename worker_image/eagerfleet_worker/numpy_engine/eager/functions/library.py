@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import DeviceName
 from eagerfleet_proto.tensorflow.signatures import signature_of
 from eagerfleet_worker.numpy_engine import limits
-from eagerfleet_worker.numpy_engine.eager.context import Argument, Context, Invocation, Packed, Remote
+from eagerfleet_worker.numpy_engine.eager.context import Argument, CallSite, Context, Invocation, Packed, Remote
 from eagerfleet_worker.numpy_engine.eager.functions import graph, partition
 from eagerfleet_worker.numpy_engine.eager.functions.control import CONTROL_OPS
 from eagerfleet_worker.numpy_engine.eager.functions.graph import Edge, Graph, Node, Outputs
@@ -24,6 +25,7 @@ from eagerfleet_worker.numpy_engine.eager.functions.partition import Location
 from eagerfleet_worker.numpy_engine.eager.functions.plan import Plan
 from eagerfleet_worker.numpy_engine.eager.functions.program import PRIMITIVES, Kind, Program, compile_graph, required
 from eagerfleet_worker.numpy_engine.eager.provided_ops import OpCall
+from eagerfleet_worker.numpy_engine.kernels.streams import Streams
 
 MAX_PLANS = 256
 _AT_HAND, _PACKED = Location(), Location(is_packed=True)
@@ -103,27 +105,28 @@ class Library:
         customary = (node.attrs[name] for name in ("tensor_type", "T", "dtype") if name in node.attrs)
         return _as_type(next(customary, None) if dtype is None else dtype)
 
-    def bind(self, op: str, attrs: Mapping[str, Any], device: str) -> tuple[Kind, Any]:
+    def bind(self, op: str, attrs: Mapping[str, Any], device: str, node: str = "") -> tuple[Kind, Any]:
         """What runs the op. If it calls functions, their nodes go to `device` unless they name another."""
         if op in CONTROL_OPS:
-            return Kind.SLOW, partial(self._run_control, op, attrs, device)
+            return Kind.SLOW, partial(self._run_control, op, attrs, device, node)
         if self._function(op):
-            return Kind.SLOW, lambda invocation, inputs: self._call(invocation, device, op, inputs)
+            return Kind.SLOW, lambda invocation, inputs: self._call(invocation, device, node, op, inputs)
         if op in self.context.host.provided:
             return Kind.SLOW, partial(self._run_provided, op, attrs)
         return Kind.KERNEL, self.context.host.kernels.lookup(op).bind(attrs)
 
-    def _call(self, invocation: Invocation, device: str, name: str, arguments: list[Any]) -> list[Any]:
-        context, scope, step_id, depth = invocation
-        if depth >= limits.CALL_DEPTH:
+    def _call(self, invocation: Invocation, device: str, node: str, name: str, arguments: list[Any]) -> list[Any]:
+        context, scope, step_id, outer = invocation
+        if outer and len(outer.path) >= limits.CALL_DEPTH:
             raise limits.exceeded(limits.CALL_DEPTH, "nested calls")
+        site = outer and CallSite(outer.streams, (*outer.path, f"{node} {name}"))
         default = context.view.find(device, context.view.device)
-        return self.find(name).call(Invocation(context, scope, step_id, depth + 1), arguments, default)
+        return self.find(name).call(Invocation(context, scope, step_id, site), arguments, default)
 
     def _run_control(
-        self, op: str, attrs: Mapping[str, Any], device: str, invocation: Invocation, inputs: list[Any]
+        self, op: str, attrs: Mapping[str, Any], device: str, node: str, invocation: Invocation, inputs: list[Any]
     ) -> list[Any]:
-        outputs = CONTROL_OPS[op].run(partial(self._call, invocation, device), attrs, inputs)
+        outputs = CONTROL_OPS[op].run(partial(self._call, invocation, device, node), attrs, inputs)
         if len(outputs) != len(declared := required(attrs, CONTROL_OPS[op].output_types, list)):
             raise invalid(f"{op} declares {len(declared)} outputs, but its function gave {len(outputs)}")
         return outputs
@@ -156,7 +159,9 @@ class Library:
         return is_kernel and (op == "ReadVariableOp" or not _is_stateful(op))
 
     def _bind_node(self, node: Node) -> tuple[Kind, Any]:
-        kind, run = self.bind(node.op, node.attrs, node.proto.device)
+        kind, run = self.bind(node.op, node.attrs, node.proto.device, node.name)
+        if kind is Kind.KERNEL and (node.attrs.get("seed") or node.attrs.get("seed2")):
+            return Kind.SLOW, partial(_draw, run, node.name)
         if node.op == "Const" and kind is Kind.KERNEL:
             constant = run(self.context.env, [])
             return kind, lambda _env, _inputs: constant
@@ -171,6 +176,8 @@ class Function:
         self.library = library
         self.name = definition.signature.name
         self.registrations = 1
+        # For the calls that no other function makes.
+        self.site = CallSite({})
         self._arity = len(definition.signature.input_arg)
         self._component: Program | None = None
         self._plans: dict[tuple[DeviceName, tuple[Location, ...]], Plan] = {}
@@ -200,7 +207,7 @@ class Function:
             elif len(self._plans) >= MAX_PLANS:
                 self.forget_plans()
             plan = self._plans[key] = self._plan(context, *key)
-        return plan.run(invocation, arguments, op_id)
+        return plan.run(Invocation(*invocation[:3], invocation.site or self.site), arguments, op_id)
 
     def forget_plans(self) -> None:
         """Drops the cached plans, and removes their parts from other tasks."""
@@ -220,6 +227,13 @@ class Function:
             return Plan(context, self.name, library.compile(whole))
         parts = partition.Splitter(whole, locations, view, library.is_call, library.type_of).split(devices)
         return Plan(context, self.name, library.compile(library.read(parts[0].definition)), parts)
+
+
+def _draw(run: Any, node: str, invocation: Invocation, inputs: list[Any]) -> Any:
+    """Runs a seeded random op from the stream of its node, which lasts as long as the function is registered."""
+    assert invocation.site
+    streams, path = invocation.site
+    return run(replace(invocation.context.env, streams=streams.setdefault((*path, node), Streams())), inputs)
 
 
 def _locate(context: Context, argument: Argument) -> Location:

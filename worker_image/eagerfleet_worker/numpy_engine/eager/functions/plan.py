@@ -52,7 +52,7 @@ class Plan:
 
     def run(self, invocation: Invocation, arguments: Sequence[Argument], op_id: int) -> list[Any]:
         """Runs all parts. Other tasks keep their results under `op_id`, unless that asks for the values inline."""
-        context, scope, _, depth = invocation
+        context, scope, _, site = invocation
         if len(self._parts) <= 1:
             own = _fed(self._parts[0], arguments) if self._parts else arguments
             return scope.wait(executor.start(self._program, own, invocation))
@@ -60,11 +60,12 @@ class Plan:
             scope.wait(registration)
         step_id = int.from_bytes(os.urandom(8), signed=True)
         context.host.rendezvous.open(step_id, context)
-        invocation = Invocation(context, scope, step_id, depth)
+        invocation = Invocation(context, scope, step_id, site)
         try:
             calls: list[Promise[Any]] = [_start(invocation, part, arguments, op_id) for part in self._parts[1:]]
             own_run = executor.start(self._program, _fed(self._parts[0], arguments), invocation)
-            own, *replies = scope.wait(gather([own_run, *calls]))
+            replies = scope.wait(gather(calls), context.op_timeout)
+            own = scope.wait(own_run)
         except Exception as error:
             scope.cancel(as_status(error))
             raise

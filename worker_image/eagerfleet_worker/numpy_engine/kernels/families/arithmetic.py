@@ -55,6 +55,14 @@ def _squared_difference(x: Array, y: Array) -> Any:
     return difference * (difference.conj() if x.dtype.kind == "c" else difference)
 
 
+def log1p(x: Array) -> Any:
+    """log(1 + x), with the digits of a small x, which NumPy loses for complex numbers."""
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    near = np.log1p(x.real * (2 + x.real) + x.imag * x.imag) / 2 + 1j * np.arctan2(x.imag, 1 + x.real)
+    return np.where(np.abs(x) < 0.5, near, np.log1p(x))
+
+
 def _shift(y: Array) -> Any:
     return np.clip(y, 0, y.dtype.itemsize * 8 - 1).astype(y.dtype)
 
@@ -88,7 +96,7 @@ BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "Atan2": np.arctan2,
     "Xdivy": lambda x, y: np.where(x == 0, 0, x / y),
     "Xlogy": lambda x, y: np.where(x == 0, 0, x * np.log(y)),
-    "Xlog1py": lambda x, y: np.where(x == 0, 0, x * np.log1p(y)),
+    "Xlog1py": lambda x, y: np.where(x == 0, 0, x * log1p(y)),
     "NextAfter": np.nextafter,
     "Less": np.less,
     "LessEqual": np.less_equal,

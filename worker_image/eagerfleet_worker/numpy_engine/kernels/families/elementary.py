@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eagerfleet_proto.tensorflow.tensors import Array
+from eagerfleet_worker.numpy_engine.kernels.families.arithmetic import log1p
 from eagerfleet_worker.numpy_engine.kernels.registry import Family, same_shape
 
 kernel = Family(__name__, widen=True)
@@ -30,7 +31,7 @@ def _normal_quantile(p: Array) -> Array:
 
     inside = (p > 0) & (p < 1)
     quantiles = each(statistics.NormalDist().inv_cdf)(np.where(inside, p, 0.5))
-    return np.select([inside, p <= 0, p >= 1], [quantiles, -np.inf, np.inf], np.nan)
+    return np.select([inside, p == 0, p == 1], [quantiles, -np.inf, np.inf], np.nan)
 
 
 def _round(x: Array) -> Any:
@@ -50,7 +51,7 @@ UNARY: dict[str, Callable[[Array], Any]] = {
     "Exp": np.exp,
     "Expm1": np.expm1,
     "Log": np.log,
-    "Log1p": np.log1p,
+    "Log1p": log1p,
     "Sin": np.sin,
     "Cos": np.cos,
     "Tan": np.tan,
@@ -88,10 +89,11 @@ def _unary(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     return lambda x: function(x)
 
 
-def _gradient(slope: Callable[[Array], Any]) -> Callable[[Array, Array], Any]:
+def _gradient(slope: Callable[[Array], Any], *, has_poles: bool) -> Callable[[Array, Array], Any]:
     def run(y: Array, dy: Array) -> Any:
         same_shape(y, dy)
-        return dy * slope(y)
+        # A masked gradient stays zero where the slope is infinite, as for the square root of zero.
+        return np.where(dy == 0, 0, dy * slope(y)) if has_poles else dy * slope(y)
 
     return run
 
@@ -108,4 +110,4 @@ SLOPES: dict[str, Callable[[Array], Any]] = {
 for _op, _function in UNARY.items():
     kernel(_op)(_unary(_function))
 for _op, _function in SLOPES.items():
-    kernel(_op)(_gradient(_function))
+    kernel(_op)(_gradient(_function, has_poles=_op not in ("SigmoidGrad", "TanhGrad")))

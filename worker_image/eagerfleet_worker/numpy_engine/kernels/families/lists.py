@@ -142,12 +142,15 @@ def _concat(handle: Variant, element_shape: Array, leading_dims: Array, *, eleme
     rest = next((item.shape[1:] for item in found.items if item is not None), None if dims is None else dims[1:])
     if rest is None or -1 in rest:
         raise invalid("All sizes but the first must be known when no element is set")
-    parts = [
-        zeros((dims[0] if dims and dims[0] >= 0 else int(leading_dims[index]), *rest), element_dtype)
-        if item is None
-        else item
-        for index, item in enumerate(found.items)
-    ]
+    lengths = {len(item) for item in found.items if item is not None} or {dims[0] if dims else -1}
+    given = vector(leading_dims, "leading_dims")
+
+    def unset(index: int) -> Array:
+        length = given[index] if index < len(given) else min(lengths) if len(lengths) == 1 else -1
+        require(length >= 0, f"Element {index} is not set, and its length is not known")
+        return zeros((length, *rest), element_dtype)
+
+    parts = [unset(index) if item is None else item for index, item in enumerate(found.items)]
     tensors.check_size([sum(part.size for part in parts)], element_dtype)
     return np.concatenate([zeros((0, *rest), element_dtype), *parts]), [len(part) for part in parts]
 

@@ -182,7 +182,7 @@ def _ftrl_v2(
     grown = accum + grad * grad
     linear = linear + (grad + 2 * shrinkage * var) * scale - (grown**-power - accum**-power) / divisor * var
     quadratic = grown**-power / divisor + 2 * l2 * scale
-    return np.where(np.abs(linear) > l1 * scale, (l1 * scale * np.sign(linear) - linear) / quadratic, 0), grown, linear
+    return np.where(np.abs(linear) <= l1 * scale, 0, (l1 * scale * np.sign(linear) - linear) / quadratic), grown, linear
 
 
 @_step("Ftrl", 3)

@@ -35,9 +35,9 @@ def _max_pool(x: Array, *, attrs: Any) -> Array:
     return layout.outward(_largest(window.pad(x, extreme(x.dtype, high=False)), window))
 
 
-@kernel("MaxPoolGrad", "MaxPool3DGrad")
-def _max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
-    """Of equal maxima, the first gets the gradient."""
+@kernel("MaxPoolGrad")
+def _max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any, to_all_ties: bool = False) -> Array:
+    """Of equal maxima, the first gets the gradient, or each does."""
     layout = Layout.of(attrs)
     x = layout.inward(x)
     window = _window(x.shape, attrs)
@@ -47,9 +47,15 @@ def _max_pool_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
     largest, unclaimed = _largest(padded, window), np.ones(dy.shape, bool)
     for (_, covered), (_, share) in zip(window.taps(padded), window.taps(dx), strict=True):
         claimed = (covered == largest) & unclaimed
-        share += dy * claimed
-        unclaimed ^= claimed
+        np.add(share, dy, out=share, where=claimed)
+        if not to_all_ties:
+            unclaimed ^= claimed
     return layout.outward(window.unpad(dx))
+
+
+@kernel("MaxPool3DGrad")
+def _max_pool_3d_gradient(x: Array, y: Array, dy: Array, *, attrs: Any) -> Array:
+    return _max_pool_gradient(x, y, dy, attrs=attrs, to_all_ties=True)
 
 
 @kernel("MaxPoolV2")

@@ -1,7 +1,6 @@
 """Random numbers."""
 
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,20 +15,15 @@ from eagerfleet_worker.numpy_engine.kernels.registry import Family, ranked, requ
 kernel = Family(__name__, widen=True)
 
 _PHILOX, _THREEFRY, _AUTO_SELECT = 1, 2, 3
-_MAX_STREAMS = 4096
-_drawing = threading.Lock()
+# NumPy refuses a larger mean.
+_MAX_POISSON_RATE = 1e18
 
 
 def _stateful(op: str, attrs: dict[str, Any], env: Environment, blocks: int) -> Philox:
     """The next stretch of the op's stream. Without a seed, a fresh stream."""
     if not attrs["seed"] and not attrs["seed2"]:
         return Philox(int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(16)))
-    stream = (op, *sorted(attrs.items()))
-    with _drawing:
-        drawn = env.drawn.pop(stream, 0)
-        env.drawn[stream] = drawn + blocks
-        if len(env.drawn) > _MAX_STREAMS:
-            del env.drawn[next(iter(env.drawn))]
+    drawn = env.streams.advance(f"{op} {sorted(attrs.items())}", blocks)
     return Philox(attrs["seed"] & MASK_64, ((attrs["seed2"] & MASK_64) << 64) + drawn)
 
 
@@ -188,7 +182,8 @@ def _gamma(source: Any, alpha: Array) -> Any:
 
 
 def _poisson(source: Any, rate: Array) -> Any:
-    return source.poisson(rate)
+    is_usual = rate < _MAX_POISSON_RATE
+    return np.where(is_usual, source.poisson(np.where(is_usual, rate, 0)), rate)
 
 
 def _binomial(source: Any, counts: Array, chances: Array) -> Any:

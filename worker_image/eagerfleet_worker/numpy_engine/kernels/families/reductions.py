@@ -12,6 +12,8 @@ from eagerfleet_worker.numpy_engine.kernels.registry import Family, axis_of, ran
 
 kernel = Family(__name__, widen=True)
 
+_MAX_NAIVE_TERMS = 4096
+
 
 def extreme(dtype: DType, *, high: bool) -> Any:
     """The highest or lowest value of a type, which is the identity of a minimum or a maximum."""
@@ -37,6 +39,9 @@ def _reduction(reduce: Callable[[Array, tuple[int, ...], bool], Any]) -> Callabl
         axis = tuple([axis_of(index, x.ndim) for index in axes.reshape(-1).tolist()])
         if not x.size:
             check_size([size for index, size in enumerate(x.shape) if index not in axis], x.dtype)
+        elif x.size > _MAX_NAIVE_TERMS and x.dtype.kind in "fc" and x.ndim - 1 in axis:
+            # NumPy keeps rounding errors small only along the axis that is contiguous.
+            x = np.ascontiguousarray(x)
         return reduce(x, axis, keep_dims)
 
     return run
@@ -192,7 +197,9 @@ def _bound(side: Any) -> Callable[[Array, Array], Any]:
     def run(ordered: Array, values: Array) -> Any:
         require(ordered.ndim == values.ndim == 2 and len(ordered) == len(values), "Both inputs need the same rows")
         found = [np.searchsorted(row, wanted, side) for row, wanted in zip(ordered, values, strict=True)]
-        return np.reshape(found, values.shape)
+        positions = np.reshape(found, values.shape)
+        # No element is less than NaN, though NumPy sorts it last.
+        return np.where(values != values, 0, positions) if side == "left" else positions
 
     return run
 

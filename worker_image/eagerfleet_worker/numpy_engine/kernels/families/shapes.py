@@ -100,7 +100,9 @@ def _arange(start: Array, limit: Array, delta: Array) -> Any:
 @kernel("LinSpace", widen=True)
 def _linspace(start: Array, stop: Array, num: Array) -> Any:
     require(scalar(num, "num") > 0, "Requires num > 0")
-    return np.linspace(scalar(start, "start"), scalar(stop, "stop"), check_size([num.item()], np.dtype(np.float64)))
+    steps = np.linspace(scalar(start, "start"), scalar(stop, "stop"), check_size([num.item()], np.dtype(np.float64)))
+    steps[0] = start
+    return steps
 
 
 @kernel("Reshape")

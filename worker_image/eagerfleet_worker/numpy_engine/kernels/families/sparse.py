@@ -100,7 +100,9 @@ def _multiply_by_dense(indices: Array, values: Array, shape: Array, dense: Array
 
 @kernel("SparseDenseCwiseDiv", widen=True)
 def _divide_by_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Any:
-    return divide(values, _paired(indices, values, shape, dense))
+    divisors = _paired(indices, values, shape, dense)
+    require(divisors.all(), "Cannot divide by zero")
+    return divide(values, divisors)
 
 
 @kernel("SparseReduceSum", widen=True)

@@ -15,6 +15,8 @@ kernel = Family(__name__, widen=True)
 _BERNOULLI_TERMS = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000)
 _MAX_TERMS = 2000
 _NEGLIGIBLE = 1e-15
+# From here on, series near x = a would need more terms than that.
+_LARGE_SHAPE = 3e4
 
 
 def _log_gamma(x: float) -> float:
@@ -93,6 +95,16 @@ def _upper_fraction(a: Array, x: Array) -> Any:
     return total
 
 
+def _large_shape(a: Array, x: Array) -> tuple[Array, Array]:
+    """Both parts by Temme's uniform expansion, for x near a."""
+    excess = (x - a) / a
+    eta = excess * np.sqrt(2 * np.polyval([(-1) ** power / power for power in range(18, 1, -1)], excess))
+    series = np.polyval([1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3], eta) - (1 / 540 + eta / 288) / a
+    z = np.asarray(eta * np.sqrt(a / 2))
+    rest = np.exp(-z * z) / np.sqrt(2 * np.pi * a) * series
+    return each(math.erfc)(np.asarray(-z)) / 2 - rest, each(math.erfc)(z) / 2 + rest
+
+
 def _incomplete_gamma(a: Array, x: Array) -> tuple[Array, Array]:
     """The lower and the upper part. The smaller is computed, so that it keeps its digits."""
     a, x = _doubles(a, x)
@@ -100,8 +112,11 @@ def _incomplete_gamma(a: Array, x: Array) -> tuple[Array, Array]:
     scale = np.exp(a * np.log(x) - x - _log_gamma_op(a.copy()))
     lower = scale * _lower_series(a, np.where(is_low, x, 0))
     upper = np.where(x == np.inf, 0, scale * _upper_fraction(a, np.where(is_low, np.nan, x)))
+    lower, upper = np.where(is_low, lower, 1 - upper), np.where(is_low, 1 - lower, upper)
+    if (is_central := (a > _LARGE_SHAPE) & (abs(x / a - 1) < 0.1)).any():
+        lower, upper = np.where(is_central, _large_shape(a, x), (lower, upper))
     undefined = np.where((a > 0) & (x >= 0), 0, np.nan)
-    return np.where(is_low, lower, 1 - upper) + undefined, np.where(is_low, 1 - lower, upper) + undefined
+    return lower + undefined, upper + undefined
 
 
 @kernel("Igamma")

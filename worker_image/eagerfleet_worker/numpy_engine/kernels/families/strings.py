@@ -1,6 +1,7 @@
 """Strings."""
 
 import base64
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +13,13 @@ from eagerfleet_proto.status import invalid
 from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensorflow import tensors
 from eagerfleet_proto.tensorflow.tensors import STRING, Array, DType, Value, as_bytes, check_size, dtype_name, strings
+from eagerfleet_worker.numpy_engine.kernels import patterns
 from eagerfleet_worker.numpy_engine.kernels.registry import (
     Family,
     axis_of,
     ranked,
     require,
     scalar,
-    unimplemented,
     widened,
 )
 
@@ -42,19 +43,36 @@ def _as_string(x: Array, *, precision: int, scientific: bool, shortest: bool, wi
     require(not (scientific and shortest), "Cannot select both scientific and shortest notation")
     require(fill in ("", " ", "+", "-", "0", "#"), f"Fill argument not supported: {fill!r}")
     check_size((x.size, max(width, precision, 0)), np.dtype(np.uint8))
+    justify = bytes.ljust if fill == "-" else bytes.rjust
     if x.dtype.kind in "bO":
-        return _each(lambda item: item.rjust(width) if isinstance(item, bytes) else str(item).lower().encode(), x)
+        return _each(lambda item: justify(item, width) if isinstance(item, bytes) else str(item).lower().encode(), x)
     notation = "d" if not floating else "g" if shortest else "e" if scientific else "f"
+    fill = "" if x.dtype.kind == "u" and fill in " +" else fill
     form = f"%{fill}{width if width >= 0 else ''}{f'.{precision}' if precision >= 0 else ''}{notation}".encode()
+
+    def written(number: float) -> bytes:
+        if math.isfinite(number):
+            return form % number
+        # Unlike C, Python pads these with zeros, and drops the sign of a NaN.
+        sign = "-" if math.copysign(1, number) < 0 else fill if fill in " +" else ""
+        return justify(f"{sign}{abs(number)}".encode(), width)
+
     if x.dtype.kind == "c":
-        return _each(lambda item: b"(%s,%s)" % (form % item.real, form % item.imag), x)
-    return _each(lambda item: form % item, x)
+        return _each(lambda item: b"(%s,%s)" % (written(item.real), written(item.imag)), x)
+    return _each(written, x)
+
+
+def _to_float(text: bytes) -> float:
+    try:
+        return float.fromhex(text.decode()) if b"0x" in text.lower() else float(text)
+    except OverflowError:
+        return -math.inf if text.lstrip().startswith(b"-") else math.inf
 
 
 @kernel("StringToNumber")
 def _to_number(x: Array, *, out_type: DType) -> Array:
     def parse(text: bytes) -> float:
-        number = float(text) if out_type.kind == "f" else int(text)
+        number = _to_float(text) if out_type.kind == "f" else int(text)
         fits = out_type.kind == "f" or np.iinfo(out_type).min <= number <= np.iinfo(out_type).max
         require(fits and b"_" not in text, f"Could not correctly convert string: {text!r}")
         return number
@@ -148,27 +166,22 @@ def _substring(x: Array, pos: Array, size: Array, *, unit: str) -> Array:
 
 @kernel("StringSplitV2")
 def _split(x: Array, sep: Array, *, maxsplit: int) -> tuple[Any, Array, list[int]]:
-    rows = [text.split(scalar(sep, "sep") or None, maxsplit or -1) for text in ranked(x, "input", 1)]
+    def split(text: bytes) -> list[bytes]:
+        if not maxsplit:
+            return [text]
+        words = text.split(scalar(sep, "sep") or None, maxsplit)
+        # After the last split that is allowed, the rest counts even if it is empty.
+        return [*words, b""] if not sep.item() and len(words) == maxsplit else words
+
+    rows = [split(text) for text in ranked(x, "input", 1)]
     indices = [(row, column) for row, words in enumerate(rows) for column in range(len(words))]
     shape = [len(rows), max(map(len, rows), default=0)]
     return np.reshape(indices, (-1, 2)), strings(word for words in rows for word in words), shape
 
 
-def _pattern(pattern: str) -> re.Pattern[str]:
-    # Python's engine backtracks, and such patterns can hold it, and with it the whole task, for hours.
-    syntax = re.sub(r"\\[^pPQC]", "_", pattern)
-    if re.search(r"\)[*+{]|\[\[:|\\", syntax) or len(re.findall(r"[*+?{|]", syntax)) > 4:
-        raise unimplemented(f"patterns with repeated groups, named classes or over four choices, such as {pattern!r}")
-    try:
-        return re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise invalid(f"Invalid pattern {pattern!r}: {error}") from None
-
-
 @kernel("StaticRegexFullMatch")
 def _static_full_match(x: Array, *, pattern: str) -> Array:
-    compiled = _pattern(pattern)
-    return _each(lambda text: bool(compiled.fullmatch(_utf8(text))), x)
+    return _each(patterns.matcher(pattern), x)
 
 
 @kernel("RegexFullMatch")
@@ -184,7 +197,9 @@ def _encode_base64(x: Array, *, pad: bool) -> Array:
 @kernel("DecodeBase64")
 def _decode_base64(x: Array) -> Array:
     def decode(text: bytes) -> bytes:
-        require(re.fullmatch(rb"[\w-]*={0,2}", text), "Invalid character found in base64")
+        require(
+            re.fullmatch(rb"[\w-]*" if len(text) % 4 else rb"[\w-]*={0,2}", text), "Invalid character found in base64"
+        )
         return base64.urlsafe_b64decode(text + b"==")
 
     return _each(decode, x)

@@ -51,9 +51,10 @@ def _create(*, key_dtype: DType, value_dtype: DType, attrs: Any, env: Environmen
 def _initialize(handle: ResourceHandle, keys: Array, values: Array, *, env: Environment) -> None:
     table = _table(handle, keys.dtype, values.dtype, env)
     same_shape(ranked(keys, "keys", 1), values)
+    require(keys.size, "keys and values cannot be empty tensors")
     items: dict[Any, Any] = {}
     for key, value in zip(keys.tolist(), values.tolist(), strict=True):
-        if items.setdefault(key, value) != value:
+        if (known := items.setdefault(key, value)) is not value and known != value:
             raise StatusError(Code.FAILED_PRECONDITION, f"The table has different values for the key {key!r}")
     with table.lock:
         if table.items is not None and len(table.items) != len(items):

@@ -123,6 +123,7 @@ def _row_update(combine: np.ufunc | None) -> Callable[..., None]:
             wanted = indices.shape + shape[1:]
             require(shape and updates.shape in ((), wanted), f"updates must be a scalar or have shape {list(wanted)}")
             check_indices(indices, shape[0])
+            require(combine is not np.divide or not indices.size or updates.all(), "updates must not contain 0")
             if combine is np.divide and updates.dtype.kind in "iu":
                 _divide_integer_rows(variable.writable(), indices, np.broadcast_to(updates, wanted))
             else:
@@ -136,7 +137,6 @@ def _rows(updates: Array, indices: Array) -> Array:
 
 
 def _divide_integer_rows(target: Array, indices: Array, updates: Array) -> None:
-    require(updates.all(), "updates must not contain 0")
     for position in np.ndindex(indices.shape):
         target[indices[position]] = divide(target[indices[position], ...], updates[(*position, ...)])
 
