@@ -179,3 +179,14 @@ def test_scaling_from_four_to_one_just_after_a_replacement(rounds):
             wait_for_progress()
         with engines.connect() as ctx:
             assert ctx.variable(0, name="total", device=T3, copies=2).numpy() > 0
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "complex128", "object"])
+def test_large_values_of_any_type_arrive_whole(numpy_ctx, dtype):
+    counted = np.arange(3 * 500_001).reshape(3, -1) % 7
+    value = np.array([b"x" * (1 << 21), b""], object) if dtype == "object" else counted.astype(dtype)
+    for copies in (1, 2):
+        w = numpy_ctx.variable(value[::-1], device=T0, copies=copies)
+        w.assign(value)
+        np.testing.assert_array_equal(w.numpy(), value, strict=True)
+        w.delete()

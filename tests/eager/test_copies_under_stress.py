@@ -7,10 +7,19 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks.copies_memory import measure
 from tests.client.support import T0, Steered
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits and reads the memory of another process")
+
+
+def test_a_holder_needs_three_times_the_size_during_an_update_and_frees_it():
+    with Steered(ps=2) as engines, engines.connect() as ctx:
+        stages = measure(ctx, [engines[name].process.pid for name in ("ps/0", "ps/1")], 40 << 20)
+    assert max(stages["At the peak"]) < 3.5
+    assert max(stages["Between calls"]) < 1.5
+    assert max(stages["After delete"]) < 0.5
 
 
 @pytest.mark.slow

@@ -46,7 +46,8 @@ def seeded_functions(a, b):
         with tf.device(device):
             return tf.raw_ops.RandomUniform(shape=[3], dtype=tf.float32, seed=1, seed2=2)
 
-    first, second = tf.function(lambda: draw(a)), tf.function(lambda: [draw(b), draw(b)])
+    first = tf.function(lambda: draw(a))
+    second = tf.function(lambda: [draw(b), draw(b)])
     nested = tf.function(lambda: [first(), first()])
     return [first(), second(), first(), nested(), nested(), second()]
 

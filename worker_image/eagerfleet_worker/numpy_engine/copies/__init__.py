@@ -6,8 +6,9 @@ from eagerfleet_proto.control import copies_rpc
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.copies.holder import Holder
 from eagerfleet_worker.numpy_engine.copies.ops import Ops
-from eagerfleet_worker.numpy_engine.copies.peers import Peers
+from eagerfleet_worker.numpy_engine.copies.peers import VALUE_PATH, Peers
 from eagerfleet_worker.numpy_engine.eager.engine import Engine
+from eagerfleet_worker.numpy_engine.transport import bulk
 
 
 def install(engine: Engine, report_copies: Callable[[], None]) -> None:
@@ -16,7 +17,7 @@ def install(engine: Engine, report_copies: Callable[[], None]) -> None:
     holder = Holder(peers, engine.take_over_settling(), report_copies)
     threads.keep_running("moving copies", holder.move_copies)
     engine.on_seat(holder.take_seat)
-    engine.serve(copies_rpc.STORE, holder.store)
+    engine.serve(bulk.cutting(copies_rpc.STORE, VALUE_PATH), holder.store)
     engine.serve(copies_rpc.FIND, holder.find)
     ops = Ops(holder)
     engine.provide(copies_rpc.OPEN_OP, lambda call: ops.open(call.attrs, call.inputs), outputs=("uid",))

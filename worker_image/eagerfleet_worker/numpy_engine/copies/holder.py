@@ -29,6 +29,7 @@ from eagerfleet_proto.tensorflow.tensors import Array
 from eagerfleet_worker.numpy_engine.agent_link import Seat
 from eagerfleet_worker.numpy_engine.copies.peers import NotYetError, Peers
 from eagerfleet_worker.numpy_engine.copies.placement import View
+from eagerfleet_worker.numpy_engine.transport import bulk
 
 # How long a caller that is ahead of this task's membership, or behind another caller, is kept waiting.
 PATIENCE_SECONDS = 1.0
@@ -87,13 +88,15 @@ class Holder:
             self._changed.wait_for(lambda: self.view.epoch >= epoch, seconds)
             return self.view
 
-    def store(self, request: pb.StoreRequest) -> pb.StoreResponse:
+    def store(self, parsed: pb.StoreRequest | bulk.Cut) -> pb.StoreResponse:
         """Serves a leader's request to hold a version. One that is older than the held one is ignored."""
+        request, value = parsed if isinstance(parsed, bulk.Cut) else (parsed, None)
         self.peers.authenticate(request.envelope)
         self.reach(request.envelope.epoch)
         # A part of a message would keep all of it alive, the value too.
         copy = _revised(request.copy)
-        value = tensors.decode_array(request.value) if request.HasField("value") else None
+        if value is None and request.HasField("value"):
+            value = tensors.decode_array(request.value)
         key = (copy.home, copy.name)
         with self._changed:
             self.peers.admit(request.envelope, self.view)

@@ -14,9 +14,11 @@ from eagerfleet_proto.tensorflow.tensors import Array
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
 from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.copies.placement import View
+from eagerfleet_worker.numpy_engine.transport import bulk
 
 CALL_SECONDS = 60.0
 ASKED_AT_ONCE = 16
+VALUE_PATH = (pb.StoreRequest.VALUE_FIELD_NUMBER,)
 GONE = StatusError(Code.UNAVAILABLE, "it has left the membership")
 
 
@@ -59,8 +61,7 @@ class Peers:
         """Has a peer hold a version. A value that the peer probably has is sent only if it asks for it."""
         request = pb.StoreRequest(copy=copy)
         if is_new_value or self._ask(view, peer, copies_rpc.STORE, request).needs_value:
-            tensors.encode(value, request.value)
-            self._ask(view, peer, copies_rpc.STORE, request)
+            self._finish(view, peer, self._start(view, peer, copies_rpc.STORE, request, value))
 
     def search(self, view: View, home: str, name: str) -> list[pb.FindResponse]:
         """Asks the nearest tasks first, and stops at one that holds the variable. Otherwise all have answered."""
@@ -84,8 +85,14 @@ class Peers:
     def _ask(self, view: View, peer: int, method: Method[Any, Received], request: Any) -> Received:
         return self._finish(view, peer, self._start(view, peer, method, request))
 
-    def _start(self, view: View, peer: int, method: Method[Any, Received], request: Any) -> Promise[Received]:
+    def _start(
+        self, view: View, peer: int, method: Method[Any, Received], request: Any, value: Array | None = None
+    ) -> Promise[Received]:
         request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
+        if bulk.is_large(value):
+            request = bulk.appended(request, VALUE_PATH, value)
+        elif value is not None:
+            tensors.encode(value, request.value)
         return self._call(view.address(peer), method, request)
 
     def _finish(self, view: View, peer: int, call: Promise[Received]) -> Received:

@@ -12,6 +12,7 @@ from eagerfleet_proto.status import StatusError, invalid
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.tensorflow import attrs, tensors
 from eagerfleet_proto.tensorflow.eager_rpc import INLINE_OP_ID
+from eagerfleet_proto.tensorflow.tensors import Array
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
 from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager.context import Argument, Invocation, Packed, Remote, unknown_handle
@@ -21,6 +22,7 @@ from eagerfleet_worker.numpy_engine.eager.functions.plan import Left
 from eagerfleet_worker.numpy_engine.eager.functions.program import PRIMITIVES, Kind, transfer_key
 from eagerfleet_worker.numpy_engine.eager.rendezvous import Sent
 from eagerfleet_worker.numpy_engine.eager.view import device_named
+from eagerfleet_worker.numpy_engine.transport import bulk
 
 MAX_PREPARED = 2048
 MAX_PREPARED_BYTES = 2048
@@ -32,11 +34,17 @@ Reply = pb.QueueResponse | pb.RunComponentFunctionResponse
 Pending = Promise[None] | None
 
 
-def run_item(context: ClientContext, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope) -> Pending:
-    """Runs one item and fills in its reply. Returns a promise if the item ends later, as a `_Recv` does."""
+def run_item(
+    context: ClientContext, item: pb.QueueItem, reply: pb.QueueResponse, scope: Scope, cut_out: Array | None
+) -> Pending | Array:
+    """Runs one item and fills in its reply. Returns a promise if the item ends later, as a `_Recv` does.
+
+    `cut_out` is the input that was cut out of the request, if any was. A large result that belongs in the reply is
+    returned instead, so that it can be sent without a copy.
+    """
     match item.WhichOneof("item"):
         case "operation":
-            return _run_operation(context, item.operation, reply, scope)
+            return _run_operation(context, item.operation, reply, scope, cut_out)
         case "handle_to_decref":
             handle = item.handle_to_decref
             if context.handles.pop((handle.op_id, handle.output_num), None) is None:
@@ -61,7 +69,12 @@ def run_item(context: ClientContext, item: pb.QueueItem, reply: pb.QueueResponse
 
 
 def run_component(
-    context: ClientContext, operation: pb.Operation, numbers: Sequence[int], reply: Reply, scope: Scope
+    context: ClientContext,
+    operation: pb.Operation,
+    numbers: Sequence[int],
+    reply: Reply,
+    scope: Scope,
+    cut_out: Array | None = None,
 ) -> Promise[None]:
     """Runs this task's part of a function that another has split, and keeps its results under `numbers`."""
     rendezvous, step_id, op_id = context.host.rendezvous, operation.func_step_id, operation.id
@@ -71,7 +84,7 @@ def run_component(
     withdraw = scope.on_cancel(partial(rendezvous.abort, step_id))
     _check_device(context, operation.device)
     function = context.library().find(operation.name)
-    arguments = context.bring(_arguments(context, operation, scope), scope)
+    arguments = context.bring(_arguments(context, operation, scope, cut_out), scope)
     program = function.component(arguments)
     if numbers and len(numbers) != program.results:
         raise invalid(f"The function {function.name} has {program.results} results, not {len(numbers)}")
@@ -86,10 +99,12 @@ def run_component(
     return run.then(finish)
 
 
-def _arguments(context: ClientContext, operation: pb.Operation, scope: Scope) -> list[Argument]:
+def _arguments(context: ClientContext, operation: pb.Operation, scope: Scope, cut_out: Array | None) -> list[Argument]:
     try:
         return [
-            tensors.decode(each.tensor) if each.HasField("tensor") else context.look_up(each.remote_handle, scope)
+            (tensors.decode(each.tensor) if cut_out is None or each.tensor.dtype else cut_out)
+            if each.HasField("tensor")
+            else context.look_up(each.remote_handle, scope)
             for each in operation.op_inputs
         ]
     except StatusError as error:
@@ -116,11 +131,13 @@ def _keep(
             context.handles[op_id, numbers[index] if numbers else index] = result
 
 
-def _run_operation(context: ClientContext, operation: pb.Operation, reply: pb.QueueResponse, scope: Scope) -> Pending:
+def _run_operation(
+    context: ClientContext, operation: pb.Operation, reply: pb.QueueResponse, scope: Scope, cut_out: Array | None
+) -> Pending | Array:
     if operation.is_component_function:
-        return run_component(context, operation, (), reply, scope)
+        return run_component(context, operation, (), reply, scope, cut_out)
     name, op_id = operation.name, operation.id
-    inputs = _arguments(context, operation, scope)
+    inputs = _arguments(context, operation, scope, cut_out)
     if operation.is_function or name in context.functions:
         _run_function(context, operation, inputs, reply, scope)
         return None
@@ -133,9 +150,12 @@ def _run_operation(context: ClientContext, operation: pb.Operation, reply: pb.Qu
         return _transfer(context, operation, inputs, reply, scope)
     kind, run = _prepared(context, operation)
     if kind is Kind.KERNEL:
-        _keep(context, op_id, run(context.env, inputs), reply)
+        results = run(context.env, inputs)
     else:
-        _keep(context, op_id, _while_open(context, scope, lambda invocation: run(invocation, inputs)), reply)
+        results = _while_open(context, scope, lambda invocation: run(invocation, inputs))
+    if op_id == INLINE_OP_ID and len(results) == 1 and bulk.is_large(only := results[0]):
+        return only
+    _keep(context, op_id, results, reply)
     return None
 
 

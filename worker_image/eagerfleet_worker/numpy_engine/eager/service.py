@@ -8,7 +8,6 @@ from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.stubs import tf_eager_pb2 as pb
 from eagerfleet_proto.stubs.tf_server_pb2 import DeviceAttributes
-from eagerfleet_proto.stubs.tf_tensor_pb2 import TensorProto
 from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import cpu_of
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, gather
@@ -16,11 +15,18 @@ from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
 from eagerfleet_worker.numpy_engine.eager import items, rendezvous
 from eagerfleet_worker.numpy_engine.eager.contexts import Contexts
 from eagerfleet_worker.numpy_engine.eager.host import Host
+from eagerfleet_worker.numpy_engine.transport import bulk
 from eagerfleet_worker.numpy_engine.transport.server import Reply, Server
 
 # A caller may hear of a promotion before the spare itself does.
 PROMOTION_SECONDS = 5.0
-MIN_UNCOPIED_BYTES = 1 << 16
+_INPUT_PATH = (
+    pb.EnqueueRequest.QUEUE_FIELD_NUMBER,
+    pb.QueueItem.OPERATION_FIELD_NUMBER,
+    pb.Operation.OP_INPUTS_FIELD_NUMBER,
+    pb.Operation.Input.TENSOR_FIELD_NUMBER,
+)
+_OUTPUT_PATH = (pb.EnqueueResponse.QUEUE_RESPONSE_FIELD_NUMBER, pb.QueueResponse.TENSOR_FIELD_NUMBER)
 
 
 class Service:
@@ -35,8 +41,8 @@ class Service:
         server.add(eager_rpc.UPDATE_CONTEXT, self._update_context)
         server.add(eager_rpc.CLOSE_CONTEXT, self._close_context)
         server.add(eager_rpc.KEEP_ALIVE, self._keep_alive)
-        server.add(eager_rpc.ENQUEUE, self._enqueue)
-        server.add(eager_rpc.STREAMING_ENQUEUE, self._enqueue)
+        server.add(bulk.cutting(eager_rpc.ENQUEUE, _INPUT_PATH), self._enqueue)
+        server.add(bulk.cutting(eager_rpc.STREAMING_ENQUEUE, _INPUT_PATH), self._enqueue)
         server.add(eager_rpc.WAIT_QUEUE_DONE, self._wait_queue_done)
         server.add(eager_rpc.RUN_COMPONENT_FUNCTION, self._run_component_function)
 
@@ -71,14 +77,20 @@ class Service:
     def _keep_alive(self, request: pb.KeepAliveRequest, _: Scope) -> Reply:
         return pb.KeepAliveResponse(context_view_id=self._contexts.use(request.context_id).view_id)
 
-    def _enqueue(self, request: pb.EnqueueRequest, scope: Scope) -> Reply | Promise[pb.EnqueueResponse]:
+    def _enqueue(self, parsed: pb.EnqueueRequest | bulk.Cut, scope: Scope) -> Reply | Promise[pb.EnqueueResponse]:
+        request, cut_out = parsed if isinstance(parsed, bulk.Cut) else (parsed, None)
         context = self._contexts.use(request.context_id)
         response = pb.EnqueueResponse()
-        pending = [
-            promise
-            for item in request.queue
-            if (promise := items.run_item(context, item, response.queue_response.add(), scope))
-        ]
+        pending: list[Promise[None]] = []
+        for number, item in enumerate(request.queue, 1):
+            outcome = items.run_item(context, item, response.queue_response.add(), scope, cut_out)
+            if isinstance(outcome, np.ndarray):
+                if number == len(request.queue) and not pending:
+                    del response.queue_response[-1]
+                    return bulk.appended(response, _OUTPUT_PATH, outcome)
+                tensors.encode(outcome, response.queue_response[-1].tensor.add())
+            elif outcome:
+                pending.append(outcome)
         return gather(pending).then(lambda _: response) if pending else response
 
     def _wait_queue_done(self, request: pb.WaitQueueDoneRequest, scope: Scope) -> Reply:
@@ -102,17 +114,8 @@ def _tensor_reply(value: rendezvous.Sent) -> Reply:
     if value is None:
         reply.is_dead = True
         tensors.encode(np.zeros(0, np.float32), reply.tensor)
-    elif isinstance(value, np.ndarray) and value.nbytes >= MIN_UNCOPIED_BYTES and not value.dtype.hasobject:
-        # Protobuf would copy the elements three times, so they go to the socket straight from the array.
-        content = tensors.raw_bytes(value)
-        tensor = TensorProto(dtype=tensors.encode_dtype(value.dtype), tensor_shape=tensors.encode_shape(value.shape))
-        head = tensor.SerializeToString() + _field_head(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, len(content))
-        return _field_head(pb.RecvTensorResponse.TENSOR_FIELD_NUMBER, len(head) + len(content)) + head, content
+    elif bulk.is_large(value):
+        return bulk.appended(reply, [reply.TENSOR_FIELD_NUMBER], value)
     else:
         tensors.encode(value, reply.tensor)
     return reply
-
-
-def _field_head(number: int, size: int) -> bytes:
-    """What protobuf puts before `size` bytes, or before a message of that size."""
-    return tensors.encode_varint(number << 3 | 2) + tensors.encode_varint(size)

@@ -72,10 +72,16 @@ class Client:
         self._connections: dict[str, list[_Callee]] = {}
         threads.watch_loans()
 
-    def call(self, address: str, method: Method[Sent, Received], request: Sent, origin: str = "") -> Promise[Received]:
-        """Starts a call. Failing the promise cancels it. `origin` is appended to the message of any failure."""
+    def call(
+        self, address: str, method: Method[Sent, Received], request: Sent | tuple[Buffer, ...], origin: str = ""
+    ) -> Promise[Received]:
+        """Starts a call. Failing the promise cancels it. `origin` is appended to the message of any failure.
+
+        The request is a message, or the pieces of one that is serialised already.
+        """
         promise: Promise[Received] = Promise()
-        self.send(_Call(address, method, frames.message(request.SerializeToString()), origin, promise), RESENDS)
+        pieces = request if isinstance(request, tuple) else (request.SerializeToString(),)
+        self.send(_Call(address, method, frames.message(*pieces), origin, promise), RESENDS)
         return promise
 
     def send(self, call: _Call, resends: int) -> None:
@@ -185,6 +191,9 @@ class _Callee(Connection):
 
 
 class _Request(Stream):
+    # Parsing a reply takes twice its size anyway.
+    max_joined_bytes = limits.MESSAGE_BYTES
+
     def __init__(self, connection: _Callee, number: int, call: _Call, resends: int) -> None:
         super().__init__(connection, number)
         self._callee = connection

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_worker.numpy_engine import limits
@@ -48,6 +49,9 @@ log = logging.getLogger(__name__)
 class Stream:
     """One call. Its `on_` methods run in the reading thread, and return whatever work may take time."""
 
+    # A larger message grows in one buffer, since joining its pieces would take twice its size.
+    max_joined_bytes = FRAME_SIZE
+
     def __init__(self, connection: Connection, number: int) -> None:
         self.connection = connection
         self.number = number
@@ -59,18 +63,23 @@ class Stream:
         self.credit = 0
         self.unacknowledged = 0
         self._pieces: list[Buffer] = []
+        self._large: bytearray | None = None
         self._missing = MESSAGE_HEAD.size
         self._is_in_body = False
 
     def assemble(self, data: bytes) -> None:
-        """Moves whole messages to the inbox. Memory grows with what arrives, not with what is announced."""
+        """Moves whole messages to the inbox. A large one is a bytearray, which its reader may empty.
+
+        Memory grows with what arrives, not with what is announced.
+        """
         if not (self._pieces or self._is_in_body) and data[:5] == MESSAGE_HEAD.pack(0, max(len(data) - 5, 0)):
             self.inbox.append(data[5:])
             return
         rest = memoryview(data)
         while len(rest) >= self._missing:
-            whole, rest = b"".join([*self._pieces, rest[: self._missing]]), rest[self._missing :]
-            self._pieces.clear()
+            self._add(rest[: self._missing])
+            whole: Any = self._large or b"".join(self._pieces)
+            rest, self._pieces, self._large = rest[self._missing :], [], None
             if self._is_in_body:
                 self.inbox.append(whole)
                 self._missing = MESSAGE_HEAD.size
@@ -80,10 +89,17 @@ class Stream:
                     raise StatusError(Code.UNIMPLEMENTED, "Compressed messages need `engine: tensorflow`")
                 if self._missing > limits.MESSAGE_BYTES:
                     raise limits.exceeded(limits.MESSAGE_BYTES, "bytes in a message")
+                self._large = bytearray() if self._missing > self.max_joined_bytes else None
             self._is_in_body = not self._is_in_body
         if rest:
-            self._pieces.append(rest)
+            self._add(rest)
             self._missing -= len(rest)
+
+    def _add(self, piece: memoryview) -> None:
+        if self._large is None:
+            self._pieces.append(piece)
+        else:
+            self._large += piece
 
     def on_headers(self, headers: Headers, is_last: bool) -> Work | None:
         """A block of headers or trailers has arrived. `is_last` says that it ends the peer's side."""
