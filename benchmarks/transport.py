@@ -34,7 +34,7 @@ def serve_ours(port):
     server = Server(lambda *_: None)
     for method in (ECHO, ECHOES):
         server.add(method, lambda request, _: request)
-    server.listen("127.0.0.1", port)
+    server.listen("127.0.0.1", port, lambda _: True)
     threading.Event().wait()
 
 

@@ -16,10 +16,10 @@ import psutil
 
 from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
 from eagerfleet._cluster.follower import Follower
+from eagerfleet._cluster.gate import Gate
 from eagerfleet._errors import DeadlineExceededError, Error
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.rpc import join_address, split_address
-from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.threads import spawn
 from eagerfleet_runtime.timing import Backoff, Deadline
 
@@ -34,6 +34,8 @@ _CLOSE_SECONDS = 20.0
 _log = logging.getLogger(__name__)
 # TensorFlow has one context to a process.
 _in_use = threading.Lock()
+# TensorFlow's server cannot be stopped, so its gate has to outlast the connection.
+_gates: list[Gate] = []
 
 
 class _Holder(NamedTuple):
@@ -228,19 +230,27 @@ def _jobs(holders: Mapping[Task, _Holder]) -> dict[str, dict[int, str]]:
     return jobs
 
 
+def _admit(holders: Mapping[Task, _Holder]) -> None:
+    for gate in _gates:
+        gate.admit({split_address(each.address)[0] for each in holders.values() if each.address})
+
+
 def _join(tf: Any, holders: Mapping[Task, _Holder]) -> None:
     """Tasks dial the client back, so it must be listed at an address that they can reach."""
     peer = split_address(next(iter(holders.values())).address)
     with socket.socket(socket.AF_INET6 if ":" in peer[0] else socket.AF_INET, socket.SOCK_DGRAM) as route:
         route.connect(peer)
         host = route.getsockname()[0]
-    with Reservation(host) as reservation:
-        jobs = _jobs(holders) | {_CLIENT_JOB: {0: join_address(host, reservation.port)}}
+    _gates.append(gate := Gate())
+    _admit(holders)
+    with gate.sharing():
+        jobs = _jobs(holders) | {_CLIENT_JOB: {0: join_address(host, gate.port)}}
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name=_CLIENT_JOB)
         tf.config.list_logical_devices()  # Until something needs the context, TensorFlow connects to nothing.
 
 
 def _update(tf: Any, context: Any, holders: Mapping[Task, _Holder]) -> None:
+    _admit(holders)
     server_def = tf.train.ServerDef()
     server_def.CopyFrom(context.get_server_def())
     jobs = _jobs(holders) | {

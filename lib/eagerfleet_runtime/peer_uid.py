@@ -25,9 +25,14 @@ def is_own_user(connection: socket.socket) -> bool:
     It reads a kernel table, which takes milliseconds: call it once for each connection.
     """
     try:
-        peer, own = _plain(connection.getpeername()), _plain(connection.getsockname())
+        return is_own_user_at(connection.getpeername(), connection.getsockname())
     except OSError:
         return False
+
+
+def is_own_user_at(peer_address: Any, own_address: Any) -> bool:
+    """The same, for a connection of which only the two ends are known."""
+    peer, own = _plain(peer_address), _plain(own_address)
     if not SOCKET_TABLES[0].exists():
         return _is_held_by_own_process(peer, own)
     for _ in range(TABLE_READS):

@@ -7,6 +7,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from eagerfleet_proto import rpc
+from eagerfleet_runtime import tls
 
 CHECK = rpc.Method("/grpc.health.v1.Health/Check", HealthCheckRequest, HealthCheckResponse)
 
@@ -29,8 +30,8 @@ async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:
     return True
 
 
-async def probe(address: str, timeout: float) -> Reach:
-    """Connects afresh, and makes one health check."""
+async def probe(address: str, token: str, peer: str, timeout: float) -> Reach:
+    """Connects afresh to `peer`, in the Cluster of that token, and makes one health check."""
     # gRPC does not tell a refusal from other failures, so connect by hand first.
     try:
         async with asyncio.timeout(timeout):
@@ -40,5 +41,5 @@ async def probe(address: str, timeout: float) -> Reach:
     except OSError:
         return Reach.SILENT
     writer.close()
-    async with grpc.aio.insecure_channel(address, rpc.CHANNEL_OPTIONS) as channel:
+    async with tls.aio_channel(address, token, peer) as channel:
         return Reach.ANSWERS if await answers(channel, timeout) else Reach.SILENT

@@ -51,6 +51,26 @@ class Reaper:
         self.reap()
 
 
+async def stop_descendants() -> None:
+    """Sends SIGSTOP to every descendant, and to those that they start meanwhile."""
+    stopped: set[psutil.Process] = set()
+    while running := set(psutil.Process().children(recursive=True)) - stopped:
+        _send(running, signal.SIGSTOP)
+        stopped |= running
+        await asyncio.sleep(0.002)
+
+
+def continue_descendants() -> None:
+    """Undoes `stop_descendants`."""
+    _send(psutil.Process().children(recursive=True), signal.SIGCONT)
+
+
+def _send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
 def signal_when_orphaned(number: signal.Signals) -> None:
     """Has the kernel send this process a signal when its parent dies."""
     _prctl(_SET_PARENT_DEATH_SIGNAL, number)

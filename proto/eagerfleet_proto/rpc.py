@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -65,16 +65,6 @@ ATTEND = Method("/eagerfleet.v1.Coordinator/Attend", pb.AgentReport, pb.Notice, 
 FOLLOW = Method("/eagerfleet.v1.Coordinator/Follow", pb.FollowRequest, pb.Notice, "unary_stream")
 STEER = Method("/eagerfleet.v1.Coordinator/Steer", pb.ToCoordinator, pb.ToOperator, "stream_stream")
 ASK = Method("/eagerfleet.v1.Coordinator/Ask", pb.Request, pb.Answer)
-
-
-def bearer(token: str) -> tuple[tuple[str, str]]:
-    """The metadata that carries a token."""
-    return (("authorization", f"Bearer {token}"),)
-
-
-def token_in(metadata: Iterable[tuple[str, Any]] | None) -> str:
-    """The token in a call's metadata, or an empty string."""
-    return next((str(value).removeprefix("Bearer ") for name, value in metadata or () if name == "authorization"), "")
 
 
 def join_address(host: str, port: int) -> str:

@@ -19,6 +19,7 @@ from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import Notice, Slot
 from tests.support.engines import Engines
+from tests.support.tls import CLIENT_TOKEN, listen
 from tests.support.waiting import eventually
 
 T0, T1, T2, T3 = (f"/job:worker/task:{index}" for index in range(4))
@@ -55,7 +56,7 @@ class Steered(Engines):
         self._server = grpc.server(
             ThreadPoolExecutor(16), [rpc.FOLLOW.served_by(self._follow)], options=rpc.SERVER_OPTIONS
         )
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self.address = listen(self._server)
         self._server.start()
         super().__init__(**options)
 
@@ -69,7 +70,7 @@ class Steered(Engines):
             sent = now
 
     def connect(self, **options):
-        return ef.connect(address=self.address, token="client.token", **options)
+        return ef.connect(address=self.address, token=CLIENT_TOKEN, **options)
 
     def announce(self, membership):
         """Tells the clients alone."""

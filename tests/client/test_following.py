@@ -9,6 +9,7 @@ from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_runtime.reservation import Reservation
 from tests.client.support import T0, T1, T2, Steered, cpu, gauge, in_background, refused
+from tests.support.tls import CLIENT_TOKEN
 from tests.support.waiting import eventually
 
 
@@ -108,7 +109,7 @@ def test_waits_end_at_the_timeout(engines):
     with eventually(connect_briefly) as ctx, pytest.raises(ef.TaskLostError, match="out of memory; no successor"):
         ctx.constant(1, device=T1)
     with Reservation("127.0.0.1") as silent, pytest.raises(ef.Error, match="no coordinator"):
-        ef.connect(address=f"127.0.0.1:{silent.port}", token="client.token", timeout=0.1)
+        ef.connect(address=f"127.0.0.1:{silent.port}", token=CLIENT_TOKEN, timeout=0.1)
 
 
 def test_an_op_goes_by_each_tasks_own_engine_during_a_roll(engines):

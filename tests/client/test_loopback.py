@@ -14,6 +14,7 @@ from eagerfleet.lowlevel.cluster import Endpoint, Follower, ask
 from eagerfleet_proto.rpc import split_address
 from eagerfleet_proto.stubs.control_pb2 import Request
 from eagerfleet_runtime import peer_uid
+from tests.support.tls import CLIENT_TOKEN
 
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a process as another user")
@@ -75,7 +76,7 @@ def test_a_denial_or_a_bug_reaches_the_caller_by_name(use, failure, raised):
         raise failure("the cause")
 
     with closing(LoopbackPorts(dial)) as ports, pytest.raises(raised, match="the cause"):
-        use(Endpoint("pod:1", "client.token", ports.route, ports.close, ports.check))
+        use(Endpoint("pod:1", CLIENT_TOKEN, ports.route, ports.close, ports.check))
 
 
 def test_a_tunnel_that_has_worked_fails_only_if_denials_last(monkeypatch):

@@ -17,6 +17,7 @@ from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from tests.coordination.pages import examples_in
 from tests.coordination.puppets import puppets
 from tests.support.local import find_task
+from tests.support.tls import CLIENT_TOKEN
 from tests.support.waiting import eventually
 
 
@@ -78,7 +79,7 @@ def test_refusals(troupe, outside):
     with pytest.raises(ef.CoordinationError, match="say which task"):
         outside.barrier("b")
     assert troupe[0]("co.barrier('b', as_task='worker/1')").code == ef.Code.PERMISSION_DENIED
-    stranger = ef.coordinate(address=troupe.cluster.address, token="client.00")
+    stranger = ef.coordinate(address=troupe.cluster.address, token=CLIENT_TOKEN)
     with stranger, pytest.raises(ef.CoordinationError, match="token"):
         stranger.list()
 

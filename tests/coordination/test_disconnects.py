@@ -12,15 +12,15 @@ from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_worker.coordinator.server import serving
-
-KEY = "the Cluster's key"
+from tests.support.tls import CLIENT_TOKEN, KEY
 
 
 async def hang_up(address, method, subject, message, how, after):
-    async with grpc.aio.insecure_channel(address, rpc.CHANNEL_OPTIONS) as channel:
-        metadata = rpc.bearer(tokens.mint(KEY, subject))
+    async with tls.aio_channel(address, CLIENT_TOKEN) as channel:
+        metadata = tokens.bearer(tokens.proof(KEY, subject))
         if method is rpc.FOLLOW:
             call = method.on(channel)(message, metadata=metadata, timeout=60)
         else:

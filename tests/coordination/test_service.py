@@ -15,6 +15,7 @@ from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from eagerfleet_proto.stubs.control_pb2 import Job, Settings, Slot
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import background, cancel
 from eagerfleet_worker.agent.keeper import Keeper
 from eagerfleet_worker.common.key_table import Table
@@ -23,8 +24,7 @@ from eagerfleet_worker.coordinator.coordination.barriers import Barriers
 from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.coordination.store import SEARCHED
 from tests.coordination.memberships import changed, workers
-
-KEY = "the Cluster's key"
+from tests.support.tls import AUTHORITY, CLIENT_TOKEN, KEY, listen
 
 
 def stock_method(name, request, response=tf_pb.Empty):
@@ -55,20 +55,20 @@ class Switch(grpc.aio.ServerInterceptor):
 
 
 class Server:
-    async def start(self, stack, handlers):
+    async def start(self, stack, handlers, name=tls.COORDINATOR):
         self.switch = Switch()
         server = grpc.aio.server(handlers=handlers, interceptors=[self.switch], options=rpc.SERVER_OPTIONS)
-        self.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        self.address = listen(server, name)
         await server.start()
         stack.push_async_callback(server.stop, None)
         stack.callback(self.switch.on.set)
-        self.channel = await stack.enter_async_context(grpc.aio.insecure_channel(self.address, rpc.CHANNEL_OPTIONS))
+        self.channel = await stack.enter_async_context(tls.aio_channel(self.address, CLIENT_TOKEN, name))
         return self
 
     async def call(self, method, subject="client", *, ticket=0, incarnation=0, signed_with=KEY, **fields):
         """The answer, or the error."""
         metadata = [(methods.TICKET, str(ticket)), (methods.INCARNATION, str(incarnation))]
-        metadata += rpc.bearer(tokens.mint(signed_with, subject)) if subject else ()
+        metadata += tokens.bearer(tokens.proof(signed_with, subject)) if subject else ()
         try:
             return await method.on(self.channel)(method.request(**fields), metadata=tuple(metadata), timeout=60)
         except grpc.RpcError as error:
@@ -99,7 +99,7 @@ class Stage:
         self._stack = stack
 
     async def keeper(self, member):
-        return await Server().start(self._stack, Keeper(tokens.mint(KEY, member)).handlers())
+        return await Server().start(self._stack, Keeper(AUTHORITY.token(member)).handlers(), member)
 
     async def cluster(self, size=3):
         self.keepers = [await self.keeper(f"member-{index}") for index in range(size)]

@@ -36,7 +36,9 @@ def test_an_operator_that_cannot_reach_the_pods_says_so_and_harms_nothing(namesp
         cluster.move("worker/1", "node3")
         before = cluster.ready()
         route = ["nsenter", "--net", f"--target={first_process(leader()).pid}", "ip", "route"]
-        addresses = [pod["status"]["podIP"] for pod in cluster.pods().values() if "podIP" in pod["status"]]
+        # A new pod's address shows in its status only after a while.
+        addresses = [task["address"].rpartition(":")[0] for task in before["tasks"]]
+        addresses += [pod["status"]["podIP"] for pod in cluster.pods("coordinator").values()]
         for address in addresses:
             subprocess.run([*route, "add", "blackhole", address], check=True)
         try:

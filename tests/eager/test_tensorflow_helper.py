@@ -20,6 +20,7 @@ from tests.eager.stock import QUIET, ROOT
 from tests.eager.wire import device, metric
 from tests.support.engines import Engines
 from tests.support.local import LocalCluster, is_ready
+from tests.support.tls import CLIENT_TOKEN, listen
 from tests.support.waiting import eventually
 
 
@@ -32,7 +33,7 @@ def test_a_connection_that_fails_says_why_and_can_be_tried_again():
     nobody = Reservation("127.0.0.1")
     for _ in range(2):
         with pytest.raises(ef.Error, match="no coordinator answered"):
-            eagerfleet.tensorflow.connect(address=f"127.0.0.1:{nobody.port}", token="t", timeout=0.1)
+            eagerfleet.tensorflow.connect(address=f"127.0.0.1:{nobody.port}", token=CLIENT_TOKEN, timeout=0.1)
     nobody.close()
 
 
@@ -97,10 +98,10 @@ def relay(fleet):
 
     with ThreadPoolExecutor(4) as pool:
         server = grpc.server(pool, [rpc.FOLLOW.served_by(follow)], options=rpc.SERVER_OPTIONS)
-        port = server.add_insecure_port("127.0.0.1:0")
+        address = listen(server)
         server.start()
         try:
-            yield {"EAGERFLEET_ADDRESS": f"127.0.0.1:{port}", "EAGERFLEET_TOKEN": "unchecked"}
+            yield {"EAGERFLEET_ADDRESS": address, "EAGERFLEET_TOKEN": CLIENT_TOKEN}
         finally:
             server.stop(0).wait()
 

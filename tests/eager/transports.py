@@ -9,5 +9,5 @@ def serving(method, handler):
     server = Server(lambda *_: None)
     server.add(method, handler)
     with Reservation("127.0.0.1") as reservation:
-        server.listen("127.0.0.1", reservation.port)
+        server.listen("127.0.0.1", reservation.port, lambda _: True)
         return f"127.0.0.1:{reservation.port}"

@@ -64,7 +64,7 @@ def test_a_crash_is_reported_with_its_code_and_last_lines_and_its_whole_tree_is_
     )
     (failure,) = status["failures"]
     assert (failure["message"], failure["lastLines"]) == ("its command exited with code 1", "out of cheese")
-    eventually(lambda: len(cluster.processes()) == 3, what="coordinator, agent and command")
+    eventually(lambda: len(cluster.processes()) == 4, what="janitor, coordinator, agent and command")
     assert not cluster.matches("BlockingIOError")
 
 

@@ -16,6 +16,7 @@ from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_proto.stubs.tf_server_pb2 import ServerDef
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.probe import CHECK
 from eagerfleet_runtime.reservation import Reservation
 from tests.support.local import EAGERFLEET, LocalCluster, find_task, manifest
@@ -41,10 +42,10 @@ def member_token(cluster, task="worker/0"):
 
 
 def outcome(cluster, method, message, token):
-    with grpc.insecure_channel(cluster.address) as channel:
+    with cluster.endpoint.dial() as channel:
         argument = iter([message]) if method.shape == "stream_stream" else message
         try:
-            answer = method.on(channel)(argument, metadata=rpc.bearer(token) if token else (), timeout=60)
+            answer = method.on(channel)(argument, metadata=tokens.bearer(token) if token else (), timeout=60)
             if method.shape != "unary_unary":
                 next(answer)
         except grpc.RpcError as error:
@@ -123,8 +124,8 @@ CALLS = [
 @pytest.mark.parametrize(("method", "message"), CALLS, ids=lambda each: getattr(each, "path", ""))
 def test_every_call_needs_this_clusters_token(cluster, method, message):
     other = tokens.new_key()
-    forged = "test-worker-0000-1." + member_token(cluster).rpartition(".")[2]
-    for token in (None, "junk", tokens.mint(other, tokens.CLIENT), tokens.mint(other, tokens.OPERATOR), forged):
+    forged = "test-worker-0000-1." + member_token(cluster).split(".")[1]
+    for token in (None, "junk", tokens.proof(other, tokens.CLIENT), tokens.proof(other, tokens.OPERATOR), forged):
         assert outcome(cluster, method, message, token) == Code.UNAUTHENTICATED
 
 
@@ -159,7 +160,7 @@ def test_all_listeners_are_on_loopback_and_agents_answer_the_health_check(cluste
     ]
     assert {address.ip.removeprefix("::ffff:") for _, address in listeners} == {"127.0.0.1"}
     port = dict(listeners)[find_task(cluster.status(), "worker/0")["pid"]].port
-    with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+    with tls.channel(f"127.0.0.1:{port}", cluster.token, tokens.subject_of(member_token(cluster))) as channel:
         assert CHECK.on(channel)(CHECK.request(service="ready"), timeout=60).status == CHECK.response.SERVING
 
 

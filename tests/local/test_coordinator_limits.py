@@ -9,22 +9,22 @@ import pytest
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_worker.coordinator import service
 from eagerfleet_worker.coordinator.server import serving
-
-KEY = tokens.new_key()
+from tests.support.tls import CLIENT_TOKEN, KEY
 
 
 def as_(subject):
-    return {"metadata": rpc.bearer(tokens.mint(KEY, subject)), "timeout": 60}
+    return {"metadata": tokens.bearer(tokens.proof(KEY, subject)), "timeout": 60}
 
 
 def refusal_of(story):
     async def main():
         with Reservation("127.0.0.1") as port:
             address = f"127.0.0.1:{port.port}"
-            async with serving(KEY, address), grpc.aio.insecure_channel(address) as channel:
+            async with serving(KEY, address), tls.aio_channel(address, CLIENT_TOKEN) as channel:
                 with pytest.raises(grpc.aio.AioRpcError) as caught:
                     await story(channel)
                 return caught.value.code(), caught.value.details()

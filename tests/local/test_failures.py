@@ -11,6 +11,7 @@ import pytest
 
 import eagerfleet as ef
 from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs.control_pb2 import FollowRequest
 from tests.support.local import find_task, is_alive, is_ready
 from tests.support.waiting import eventually
@@ -96,8 +97,8 @@ def test_a_silent_task_is_replaced_and_its_token_is_refused_from_then_on(run):
     status = cluster.recovered(old)
     assert (restarts(status), status["failures"][0]["reason"]) == ([0, 1, 0], "Silent")
     eventually(lambda: not is_alive(agent))
-    with grpc.insecure_channel(cluster.address) as channel, pytest.raises(grpc.RpcError, match="no longer a member"):
-        next(rpc.FOLLOW.on(channel)(FollowRequest(), metadata=rpc.bearer(token), timeout=60))
+    with cluster.endpoint.dial() as channel, pytest.raises(grpc.RpcError, match="no longer a member"):
+        next(rpc.FOLLOW.on(channel)(FollowRequest(), metadata=tokens.bearer(token), timeout=60))
 
 
 def test_a_task_that_is_told_to_stop_serves_until_its_successor_has_taken_over(run):

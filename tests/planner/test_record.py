@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.report.summary import summarise
 from eagerfleet_operator.spec.model import MAX_TASKS, Job
+from eagerfleet_operator.state.clock import shifted
 from eagerfleet_operator.state.launch import Launch, launch_of
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed, Pod
@@ -33,6 +35,9 @@ def as_format_1(record):
     """All that format 1 held, worked out again from the migrated record."""
     new = json.loads(gzip.decompress(pack(record)))["record"]
     state = new.pop("state")
+    assert not new.pop("group_failed_at")
+    assert not any(each.pop("ends_attempt") for each in new["failures"])
+    assert all(job.pop("restartPolicy") == "OnFailure" for job in new["spec"]["jobs"].values())
     for name in ("protocol", "restart", "launches"):
         del new[name]
     new["setbacks"] = {job: [each["times"], each["cause"]] for job, each in new.pop("start_failures").items()}
@@ -42,7 +47,9 @@ def as_format_1(record):
         if "target_index" in member:
             member["aim"] = member.pop("target_index")
     for slot in new["slots"]:
-        assert not any(slot.pop(name) for name in ("successor", "successor_incarnation", "successor_address"))
+        assert not any(
+            slot.pop(name) for name in ("successor", "successor_incarnation", "successor_address", "pauses_lifted")
+        )
         starts = slot.pop("starts")
         slot |= {"restarts": max(starts - 1, 0), "has_run": starts > 0}
         if "fatal_failure" in slot:
@@ -127,7 +134,12 @@ def test_the_members_of_format_1_are_not_rolled():
 
 
 def test_every_field_of_a_job_is_either_part_of_its_launch_or_known_to_roll_nothing():
-    assert Job.model_fields.keys() - {each.name for each in fields(Launch)} == {"replicas", "spares", "in_tf_config"}
+    assert Job.model_fields.keys() - {each.name for each in fields(Launch)} == {
+        "replicas",
+        "spares",
+        "in_tf_config",
+        "restart_policy",
+    }
 
 
 def test_the_largest_record_fits_a_config_map():
@@ -167,3 +179,15 @@ def test_the_largest_record_fits_a_config_map():
 def test_what_cannot_be_read_is_refused(data, complaint):
     with pytest.raises(UnreadableRecordError, match=complaint):
         unpack(data)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_setting_the_clock_moves_every_time_in_a_record_and_nothing_else(name):
+    def numbers(record):
+        return [
+            float(each)
+            for each in re.findall(r"(?<=[=( ])\d+\.\d+(?=[,)}])", re.sub(r"recovery_seconds=[\d.]+", "", repr(record)))
+        ]
+
+    record = replace(opened(name), group_failed_at=(1.0,))
+    assert numbers(shifted(record, 3600)) == pytest.approx([each + 3600 for each in numbers(record)])

@@ -203,7 +203,7 @@ class World:
         exits, membership = process.report.exits, self._pushed
         if process.is_command and (not task or membership.slots[task].is_held or membership.slots[task].is_leaving):
             return False
-        return not exits or restart_budget.may_restart(membership, task, exits, (), self.now)
+        return not exits or self.now >= exits[-1].time + restart_budget.restart_delay(membership, task, exits, ())
 
     def _observe(self, contact):
         if not self.is_watch_down:

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -192,6 +193,14 @@ class KubeCluster(Remote, Output):
         self._reader.start()
         self._closing.callback(self._reader.join)
         self._closing.callback(process.kill)
+
+
+@contextlib.contextmanager
+def shared_folder():
+    """A folder that the lab's pods may write to, through `with_files`."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
 
 
 def with_files(namespace, job, files, shared=None):

@@ -19,10 +19,11 @@ import aiohttp
 from eagerfleet_operator.kube.api import Api, ApiError, load_configuration, path_of
 from eagerfleet_operator.kube.objects.owner import CLUSTER, ROLE, UID
 from eagerfleet_operator.spec.status import timestamp
-from eagerfleet_proto.control import ports, tokens
+from eagerfleet_proto.control import ports
+from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.tasks import cancel, race
-from eagerfleet_worker.agent.network import take_part
+from eagerfleet_worker.agent.network import Access, take_part
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.coordinator.server import serving
 
@@ -88,10 +89,11 @@ class Nodes:
         state.say(address="127.0.0.1:1", is_warm=True, incarnation=secrets.randbits(62) + 1)
         try:
             await self.report(pod, "127.0.0.1", {"running": {"startedAt": timestamp(time.time())}})
-            token = tokens.mint(key, state.member)
-            await race(
-                take_part(state, f"{host}:{ports.COORDINATOR}", token, "127.0.0.1", "127.0.0.1:0"), _settle(state)
+            authority = Authority(key)
+            access = Access(
+                f"{host}:{ports.COORDINATOR}", authority.token(state.member), authority.identity(state.member)
             )
+            await race(take_part(state, access, "127.0.0.1", "127.0.0.1:0"), _settle(state))
         finally:
             del self.agents[state.member]
 

@@ -147,6 +147,7 @@ WARNINGS = {
     "tfjob-port 3333": tfjob({"Worker": replica(2, ports=[{"name": "tfjob-port", "containerPort": 3333}])}),
     "port 6006": tfjob({"Worker": replica(2, ports=[{"containerPort": 6006}])}),
     "host name train-worker-0": tfjob({"Worker": replica(2, args=["--leader=train-worker-0:2222"])}),
+    "waits for every worker": tfjob({"Chief": replica(), "Worker": replica()}),
     "single task": tfjob({"Worker": replica()}),
     "runs until it is deleted": tfjob({"PS": replica(2)}),
     "Data-Service: no type of TensorFlow's": tfjob({"Worker": replica(2), "Data-Service": replica()}),
@@ -249,3 +250,14 @@ def test_a_converted_job_runs_to_success(tmp_path):
     done = eagerfleet("run", tmp_path / "cluster.yaml", stdin="")
     assert done.returncode == 0, done.stderr
     assert sorted(re.findall(r"I am (\d)", done.stderr)) == ["0", "1"]
+
+
+@pytest.mark.parametrize(("options", "runs", "code"), [((), 1, 1), (("--restart-on-failure",), 3, 0)])
+def test_never_runs_a_failing_program_once_unless_restarts_are_asked_for(tmp_path, options, runs, code):
+    ledger = tmp_path / "ledger"
+    worker = replica(
+        policy=None, command=["sh", "-c", 'echo paid >> "$0"; [ `wc -l < "$0"` = 3 ]', str(ledger)], args=[]
+    )
+    converted = eagerfleet("convert", *options, "-", stdin=json.dumps(tfjob({"Worker": worker})))
+    assert eagerfleet("run", "-", stdin=converted.stdout).returncode == code
+    assert len(ledger.read_text().split()) == runs

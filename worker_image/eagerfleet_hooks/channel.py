@@ -44,6 +44,13 @@ class Update(Message):
 
 
 @dataclass(frozen=True)
+class Admit(Message):
+    """To a `numpy` engine: who may connect besides the holders of slots, as addresses or in CIDR form."""
+
+    callers: list[str]
+
+
+@dataclass(frozen=True)
 class Serve(Message):
     """To a `tensorflow` engine: start a server from this serialized `ServerDef`."""
 

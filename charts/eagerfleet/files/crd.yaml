@@ -115,6 +115,13 @@ spec:
                       maxItems: 255
                       type: array
                       description: Exit codes of a command that fail the Cluster without a retry.
+                    restartPolicy:
+                      default: OnFailure
+                      description: With `Never`, a task's own failure fails the Cluster. A lost pod is still replaced.
+                      enum:
+                      - OnFailure
+                      - Never
+                      type: string
                     inTfConfig:
                       type: boolean
                       description: Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`.
@@ -215,7 +222,8 @@ spec:
                 type: string
               backoffLimit:
                 default: 10
-                description: Restarts that one slot gets for its own failures within ten minutes.
+                description: Restarts that one slot gets for its own failures within ten minutes. Commands that restart together
+                  share them.
                 maximum: 1000
                 minimum: 0
                 type: integer
@@ -238,12 +246,13 @@ spec:
                 description: What TF_CONFIG names. By default `Stable` where there is a command and `restartScope` is `Task`,
                   or where a job runs its image's entrypoint.
               successPolicy:
-                default: Leader
-                description: 'Who has to exit 0: the chief, or else worker 0; or the chief and all workers.'
                 enum:
                 - Leader
                 - AllWorkers
                 type: string
+                description: Who has to exit 0. By default the chief and all workers, but for workers beside both a chief
+                  and a `ps`, which only serve. `AllWorkers` waits for those too. `Leader` waits for the chief alone, or else
+                  for worker 0, and stops the rest.
               evaluatorTimeout:
                 default: 1m
                 description: How long success waits for the `evaluator` job to end.

@@ -38,6 +38,8 @@ spec:
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}
+          env:
+            - {name: EAGERFLEET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:

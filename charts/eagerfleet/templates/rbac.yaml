@@ -27,6 +27,9 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
 rules: {{- include "eagerfleet.rules" $ | nindent 2 }}
+  {{- if not $namespace }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -6,10 +6,12 @@ from typing import Any
 
 import grpc
 
-from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
+from eagerfleet._cluster.endpoint import OTHER_CLUSTER, Endpoint, redial_backoff
 from eagerfleet._errors import Error
 from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.stubs.control_pb2 import Request
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.timing import Deadline
 
 # A coordinator on a lost node sends no reset, so even a long wait dials again this often.
@@ -26,10 +28,12 @@ def ask(endpoint: Endpoint, request: Request, timeout: float) -> Any:
     deadline, backoff = Deadline(timeout), redial_backoff()
     while True:
         try:
-            with grpc.insecure_channel(endpoint.route(endpoint.address), rpc.CHANNEL_OPTIONS) as channel:
+            with endpoint.dial() as channel:
                 seconds = min(deadline.left, ATTEMPT_SECONDS)
-                answer = rpc.ASK.on(channel)(request, metadata=rpc.bearer(endpoint.token), timeout=seconds)
+                answer = rpc.ASK.on(channel)(request, metadata=tokens.bearer(endpoint.token), timeout=seconds)
         except grpc.RpcError as error:
+            if tls.is_stranger(error):
+                raise Error(f"the coordinator at {endpoint.address} was not trusted: {OTHER_CLUSTER}") from None
             if error.code() not in TRANSIENT:
                 raise Error(f"the coordinator at {endpoint.address} refused: {error.details()}") from None
             time.sleep(min(backoff.next(), deadline.left))

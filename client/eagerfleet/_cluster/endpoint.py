@@ -4,8 +4,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import grpc
+
 from eagerfleet._errors import Error
+from eagerfleet_proto.control import tokens
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.timing import Backoff
+
+OTHER_CLUSTER = "the token is of another Cluster"
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,18 @@ class Endpoint:
     close: Callable[[], None] = lambda: None
     # Raises Error if the route has failed for good, as when port-forwarding is forbidden. Call it before a redial.
     check: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        if not tokens.is_well_formed(self.token):
+            self.close()
+            raise Error(
+                "the token is not one of this release's: it is incomplete, or its Cluster needs to be upgraded "
+                "by suspending and resuming it"
+            )
+
+    def dial(self) -> grpc.Channel:
+        """A new channel to the coordinator."""
+        return tls.channel(self.route(self.address), self.token)
 
 
 def redial_backoff() -> Backoff:
@@ -50,6 +68,4 @@ def find_endpoint(
         raise Error("no Cluster: give its name, or set EAGERFLEET_ADDRESS and EAGERFLEET_TOKEN")
     if not token:
         raise Error(f"no token for {address}: set EAGERFLEET_TOKEN")
-    if not (token := token.strip()).isascii() or not token.isprintable():
-        raise Error("the token is not one of eagerfleet's: it has characters other than printable ASCII")
-    return Endpoint(address, token)
+    return Endpoint(address, token.strip())

@@ -8,11 +8,13 @@ from collections.abc import Callable
 
 import grpc
 
-from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
+from eagerfleet._cluster.endpoint import OTHER_CLUSTER, Endpoint, redial_backoff
 from eagerfleet._errors import Error
 from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Membership, MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import FollowRequest
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.threads import spawn
 from eagerfleet_runtime.timing import Deadline
 
@@ -104,16 +106,18 @@ class Follower:
             except grpc.RpcError as error:
                 # A full coordinator refuses a new client. One that was connected before retries until there is room.
                 is_waiting = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and self.membership.epoch
-                if error.code() in REFUSALS and not is_waiting:
+                if tls.is_stranger(error):
+                    self._fail(Error(f"the coordinator at {self._endpoint.address} was not trusted: {OTHER_CLUSTER}"))
+                elif error.code() in REFUSALS and not is_waiting:
                     self._fail(Error(f"the coordinator at {self._endpoint.address} refused: {error.details()}"))
             except MissedUpdateError as error:
                 log.debug("asking for the whole membership again: %s", error)
             self._stopped.wait(self._backoff.next())
 
     def _listen(self) -> None:
-        with grpc.insecure_channel(self._endpoint.route(self._endpoint.address), rpc.CHANNEL_OPTIONS) as channel:
+        with self._endpoint.dial() as channel:
             self._heard_at = time.monotonic()
-            notices = rpc.FOLLOW.on(channel)(FollowRequest(), metadata=rpc.bearer(self._endpoint.token))
+            notices = rpc.FOLLOW.on(channel)(FollowRequest(), metadata=tokens.bearer(self._endpoint.token))
             self._hang_up = notices.cancel
             if self._stopped.is_set():
                 return

@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 
 from eagerfleet._cluster.control import ATTEMPT_SECONDS, TRANSIENT
-from eagerfleet._cluster.endpoint import Endpoint, redial_backoff
-from eagerfleet_proto import rpc
-from eagerfleet_proto.control import coordination_rpc
+from eagerfleet._cluster.endpoint import OTHER_CLUSTER, Endpoint, redial_backoff
+from eagerfleet_proto.control import coordination_rpc, tokens
 from eagerfleet_proto.status import Code, StatusError
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.timing import Deadline
 
 MAX_IDLE_CHANNELS = 4
@@ -34,7 +34,7 @@ class CoordinatorCalls:
 
     def __init__(self, endpoint: Endpoint, jobs: tuple[str, ...] = ()) -> None:
         self.endpoint = endpoint
-        self._metadata = [*rpc.bearer(endpoint.token), (coordination_rpc.JOBS, ",".join(jobs))]
+        self._metadata = [*tokens.bearer(endpoint.token), (coordination_rpc.JOBS, ",".join(jobs))]
         if endpoint.token == os.environ.get("EAGERFLEET_TOKEN"):
             self._metadata.append((coordination_rpc.INCARNATION, os.environ.get("EAGERFLEET_INCARNATION", "0")))
         self._lock = threading.Lock()
@@ -89,7 +89,7 @@ class CoordinatorCalls:
                 raise Refusal(Code.CANCELLED, "the connection to the Cluster is closed", "")
             if self._idle:
                 return self._idle.pop()
-            channel = grpc.insecure_channel(self.endpoint.route(self.endpoint.address), rpc.CHANNEL_OPTIONS)
+            channel = self.endpoint.dial()
             self._channels.add(channel)
             return channel
 
@@ -103,6 +103,8 @@ class CoordinatorCalls:
 
 
 def _refusal_in(error: Any) -> Refusal | None:
+    if tls.is_stranger(error):
+        return Refusal(Code.UNAUTHENTICATED, OTHER_CLUSTER, "")
     lost_task = dict(error.trailing_metadata() or ()).get(coordination_rpc.VERDICT)
     if lost_task is None and error.code() in TRANSIENT:
         return None

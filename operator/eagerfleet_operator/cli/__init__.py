@@ -11,6 +11,7 @@ import typer
 from eagerfleet import Error
 from eagerfleet_operator.cli import change, convert, coordination, inspect, local, operator
 from eagerfleet_operator.spec.documents import BadInputError
+from eagerfleet_operator.state.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -53,7 +54,7 @@ def main() -> None:
     try:
         app(prog_name="eagerfleet")
     except (BadInputError, Error) as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInputError) else 1)
 
 

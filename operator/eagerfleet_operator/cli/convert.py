@@ -10,7 +10,12 @@ from eagerfleet_operator.spec.documents import BadInputError, read_documents
 from eagerfleet_operator.tfjob import convert_tfjob, is_tfjob, to_yaml
 
 
-def convert(file: Annotated[Path, typer.Argument(help="- is standard input.")]) -> None:
+def convert(
+    file: Annotated[Path, typer.Argument(help="- is standard input.")],
+    restart_on_failure: Annotated[
+        bool, typer.Option("--restart-on-failure", help="Restart failed programs even under `restartPolicy: Never`.")
+    ] = False,
+) -> None:
     """Print the Cluster for each Kubeflow TFJob in a file. Warnings go to standard error."""
     try:
         documents = read_documents(file)
@@ -23,7 +28,7 @@ def convert(file: Annotated[Path, typer.Argument(help="- is standard input.")]) 
             warnings.append(f"{where}: left out: it is no TFJob, so apply it by itself")
             continue
         try:
-            conversion = convert_tfjob(document)
+            conversion = convert_tfjob(document, adds_restarts=restart_on_failure)
         except BadInputError as error:
             faults += [f"{where}: {fault}" for fault in error.faults]
         else:

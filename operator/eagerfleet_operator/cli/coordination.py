@@ -12,6 +12,7 @@ import typer
 from eagerfleet import Coordination, TaskState
 from eagerfleet.lowlevel.cluster import DEFAULT_TIMEOUT, find_endpoint
 from eagerfleet_operator.cli.options import Context, Namespace
+from eagerfleet_operator.state.text import printable
 from eagerfleet_proto.control.coordination_rpc import MAX_VALUE_BYTES
 from eagerfleet_proto.status import Code
 
@@ -88,7 +89,7 @@ def list_keys(
     """Prints the keys below a directory, one a line."""
     with _coordination(cluster, namespace, context) as coordination:
         for key in coordination.list(directory, timeout=timeout):
-            print(key)
+            print(printable(key))
 
 
 @kv.command()

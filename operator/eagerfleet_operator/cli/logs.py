@@ -14,6 +14,7 @@ from eagerfleet_operator.control.members import label_of
 from eagerfleet_operator.kube.objects.owner import INDEX, JOB, job_label
 from eagerfleet_operator.kube.objects.pod_building import MAIN_CONTAINER
 from eagerfleet_operator.state.launch import COORDINATOR
+from eagerfleet_operator.state.text import printable
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_runtime.threads import spawn
 from eagerfleet_runtime.timing import Backoff, Deadline
@@ -156,4 +157,4 @@ def _lines(kube: Kube, pod: Any, *, follow: bool) -> Iterator[tuple[str, str]]:
             at, _, line = raw.decode(errors="replace").rstrip("\r\n").partition(" ")
             # The kubelet puts its own complaints into the stream, without a timestamp.
             if at[:4].isdecimal():
-                yield at, line
+                yield at, printable(line.rpartition("\r")[2])

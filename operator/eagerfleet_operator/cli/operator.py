@@ -1,11 +1,13 @@
 """The command that the Helm chart runs."""
 
 import asyncio
+import os
 from typing import Annotated
 
 import typer
 
 from eagerfleet_operator.cli.local import LogFormat, LogFormatOption, start_logging
+from eagerfleet_proto.control import variables
 
 
 def operator(
@@ -21,4 +23,7 @@ def operator(
     from eagerfleet_operator.kube.settings import Settings
 
     start_logging(log_format)
-    raise typer.Exit(asyncio.run(operate(Settings(image, own_namespace, tuple(watch_namespace or ()), lease, port))))
+    node = os.environ.get(variables.NODE, "")
+    raise typer.Exit(
+        asyncio.run(operate(Settings(image, own_namespace, tuple(watch_namespace or ()), lease, port, node)))
+    )

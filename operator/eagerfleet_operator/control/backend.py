@@ -10,6 +10,7 @@ from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
+from eagerfleet_runtime.authority import Authority
 
 
 class BackendError(Exception):
@@ -24,10 +25,10 @@ class Backend(Protocol):
     """Kubernetes, or local processes."""
 
     is_local: bool
-    # Signs the Cluster's tokens.
-    key: str
-    # The operator's own. Empty locally.
+    authority: Authority
+    # The operator's own image and node. Empty locally.
     image: str
+    node: str
     # Set whenever the spec or a pod changes.
     changed: asyncio.Event
 
@@ -37,6 +38,9 @@ class Backend(Protocol):
 
     def pods(self) -> Mapping[str, Pod]:
         """The Cluster's pods as last seen, by member."""
+
+    def client_networks(self) -> Sequence[str]:
+        """The addresses, in CIDR form, from which the user lets anyone reach the tasks without a token."""
 
     def ports(self, count: int) -> Sequence[int]:
         """At least so many ports for stable addresses."""

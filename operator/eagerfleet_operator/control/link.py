@@ -10,9 +10,11 @@ import grpc
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.contact import contact_after
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.probe import Reach, probe
 from eagerfleet_runtime.tasks import Background, forever, race, tick, woken
 
@@ -36,6 +38,7 @@ class Link:
         self._changed = changed
         self._record = record
         self._membership = membership_of(record)
+        self._surroundings = pb.Surroundings()
         self._answers: deque[pb.Answer] = deque(maxlen=MAX_QUEUED)
         self._has_news = asyncio.Event()
         self._has_stream = False
@@ -50,6 +53,12 @@ class Link:
             self._silence = 0.0
         self._record = record
         self._has_news.set()
+
+    def describe(self, surroundings: pb.Surroundings) -> None:
+        """Sends what the coordinator needs to know beyond the record, if that has changed."""
+        if surroundings != self._surroundings:
+            self._surroundings = surroundings
+            self._has_news.set()
 
     def answer(self, answer: pb.Answer) -> None:
         """Sends the answer to a request."""
@@ -75,7 +84,8 @@ class Link:
 
     async def _dial(self) -> None:
         while True:
-            is_refusing = await probe(self._address, self._membership.settings.failure_timeout / 2) is Reach.REFUSES
+            timeout = self._membership.settings.failure_timeout / 2
+            is_refusing = await probe(self._address, self._token, tls.COORDINATOR, timeout) is Reach.REFUSES
             if is_refusing != self.is_refusing:
                 self.is_refusing = is_refusing
                 self._changed.set()
@@ -87,8 +97,8 @@ class Link:
             await asyncio.sleep(REDIAL_SECONDS)
 
     async def _steer(self) -> None:
-        async with grpc.aio.insecure_channel(self._address, rpc.CHANNEL_OPTIONS) as channel:
-            call = rpc.STEER.on(channel)(metadata=rpc.bearer(self._token))
+        async with tls.aio_channel(self._address, self._token) as channel:
+            call = rpc.STEER.on(channel)(metadata=tokens.bearer(self._token))
             with contextlib.suppress(grpc.aio.AioRpcError):
                 await race(self._listen(call), self._speak(call))
         self._has_stream = False
@@ -112,7 +122,7 @@ class Link:
         await forever()
 
     async def _send_news(self, call: Any) -> None:
-        sent, revision = Membership(), 0
+        sent, revision, described = Membership(), 0, None
         while True:
             record, membership = self._record, self._membership
             if record.revision != revision:
@@ -124,6 +134,9 @@ class Link:
                 await call.write(pb.ToCoordinator(roster=roster))
                 sent, revision = membership, record.revision
                 self.sightings = {member: self.sightings[member] for member in members if member in self.sightings}
+            if self._surroundings is not described:
+                described = self._surroundings
+                await call.write(pb.ToCoordinator(surroundings=described))
             while self._answers:
                 await call.write(pb.ToCoordinator(answer=self._answers.popleft()))
             await woken(self._has_news, None)

@@ -20,13 +20,14 @@ from eagerfleet_operator.state.reasons import Cause, Note
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.version import PROTOCOL
-from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD
+from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, Surroundings
 from eagerfleet_runtime.probe import Reach
 from eagerfleet_runtime.tasks import Background, background, woken
 
 RETRY_SECONDS = 0.5
 IDLE_SECONDS = 30.0
 MAX_GATHER_SECONDS = 0.25
+MIN_CLOCK_STEP_SECONDS = 1.0
 
 
 async def control(backend: Backend, record: Record, cluster_metrics: metrics.ClusterMetrics) -> NoReturn:
@@ -44,16 +45,20 @@ class _Loop:
         self._reporter = reporter
         self._tasks = tasks
         self._actions = ActionRunner(backend, tasks)
-        self._prober = Prober(backend.changed, tasks)
+        self._token = backend.authority.token(tokens.OPERATOR)
+        self._prober = Prober(self._token, backend.changed, tasks)
         self._requests = Requests(backend)
         self._link: Link | None = None
+        self._clock_offset = time.time() - time.monotonic()
 
     async def make_pass(self) -> float:
         """Returns how long the next pass may wait, if nothing happens."""
         self._follow_coordinator()
         if self._link:
             await self._requests.take(self._link, self._record)
-        began, now, spec, observed = time.monotonic(), time.time(), self._backend.spec, self._observe()
+        began, now, spec = time.monotonic(), time.time(), self._backend.spec
+        step = now - began - self._clock_offset
+        observed = self._observe(step if abs(step) >= MIN_CLOCK_STEP_SECONDS else 0.0)
         decided = plan(now, spec, observed)
         planning_seconds = time.monotonic() - began
         metrics.PLAN.observe(planning_seconds)
@@ -64,12 +69,13 @@ class _Loop:
             self._report(now, spec, observed, (), standstill=cause)
             await asyncio.sleep(RETRY_SECONDS)
             return 0
+        self._clock_offset += observed.clock_step
         self._actions.want(decided.actions, decided.record)
         # This lets the new epoch go out first. In a large Cluster, it also lets reports gather for the next pass.
         await asyncio.sleep(min(2 * planning_seconds, MAX_GATHER_SECONDS))
         self._report(now, spec, replace(observed, record=decided.record), decided.notes)
         longest = FIRST_CONTACT_SECONDS if self._reporter.is_waiting else IDLE_SECONDS
-        return longest if decided.wake_at is None else min(decided.wake_at - time.time(), longest)
+        return longest if decided.wake_at is None else min(decided.wake_at - now - (time.monotonic() - began), longest)
 
     async def _commit(self, record: Record) -> None:
         if record is not self._record:
@@ -85,12 +91,16 @@ class _Loop:
         if self._link and (not member or member.name != self._link.member):
             self._link.close()
             self._link = None
-        pod = self._backend.pods().get(member.name) if member and not self._link else None
-        if member and pod and pod.address:
-            token = tokens.mint(self._backend.key, tokens.OPERATOR)
-            self._link = Link(member.name, pod.address, token, self._record, self._backend.changed, self._tasks)
+        pod = self._backend.pods().get(member.name) if member else None
+        if member and pod and pod.address and not self._link:
+            self._link = Link(member.name, pod.address, self._token, self._record, self._backend.changed, self._tasks)
+        if self._link and pod:
+            clients, own_node = self._backend.client_networks(), self._backend.node
+            self._link.describe(
+                Surroundings(client_networks=clients, coordinator_node=pod.node, operator_node=own_node)
+            )
 
-    def _observe(self) -> Observed:
+    def _observe(self, clock_step: float) -> Observed:
         link, record, backend = self._link, self._record, self._backend
         contact, pods = link.contact if link else CONTACT_AWAITED, dict(backend.pods())
         sightings = dict(link.sightings) if link and contact == CONTACT_HEARD else {}
@@ -109,6 +119,7 @@ class _Loop:
             ports=backend.ports(len(record.slots) + backend.spec.task_count) if needs_ports else (),
             image=backend.image,
             is_local=backend.is_local,
+            clock_step=clock_step,
         )
 
     def _report(

@@ -7,6 +7,7 @@ from google.protobuf.json_format import MessageToDict
 from eagerfleet_operator.spec.model import seconds
 from eagerfleet_operator.state.launch import COORDINATOR, Launch
 from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_proto.control import variables
 from eagerfleet_proto.control.version import PROTOCOL
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_runtime.processes import describe_exit
@@ -24,6 +25,7 @@ def agent_config(launch: Launch) -> AgentConfig:
         final_exit_codes=launch.final_exit_codes,
         is_sidecar=launch.runs_entrypoint,
         is_stable=bool(launch.is_stable),
+        may_gain_privileges=(launch.container.get("securityContext") or {}).get("allowPrivilegeEscalation") is True,
     )
 
 
@@ -38,7 +40,7 @@ def ending_of(code: int, last_words: str) -> Cause:
         return Cause(Reason.KILLED, f"its first process {describe_exit(code)}")
     if not code:
         return Cause(Reason.TERMINATED, "its agent was told to stop")
-    first, _, lines = last_words.strip().partition("\n")
+    first, _, lines = last_words.removeprefix(variables.LAST_WORDS_PREFIX).strip().partition("\n")
     if not first:
         return Cause(Reason.EXITED, f"its first process {describe_exit(code)}")
     return Cause(Reason.CANNOT_START, f"{first}: {lines.splitlines()[-1]}" if lines else first, lines)

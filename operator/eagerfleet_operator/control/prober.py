@@ -39,7 +39,8 @@ def members_to_probe(
 class Prober:
     """Probes members again and again, and wakes the loop when an outcome changes."""
 
-    def __init__(self, changed: asyncio.Event, tasks: Background) -> None:
+    def __init__(self, token: str, changed: asyncio.Event, tasks: Background) -> None:
+        self._token = token
         self._changed = changed
         self._tasks = tasks
         self._found: dict[str, Reach] = {}
@@ -63,7 +64,7 @@ class Prober:
         backoff = Backoff(FIRST_PAUSE_SECONDS, timeout, factor=4)
         while True:
             async with self._turns:
-                reach = await probe(address, timeout)
+                reach = await probe(address, self._token, member, timeout)
             if reach is not self._found.get(member):
                 self._found[member] = reach
                 self._changed.set()

@@ -90,7 +90,8 @@ class Api:
         query = {"limit": str(PAGE_SIZE)} | query
         page = whole = await self._call("GET", path, query=query)
         while token := page["metadata"].get("continue"):
-            page = await self._call("GET", path, query=query | {"continue": token})
+            # The token names the version, and may not stand beside another.
+            page = await self._call("GET", path, query=query | {"continue": token, "resourceVersion": ""})
             whole["items"] += page["items"]
         return whole
 

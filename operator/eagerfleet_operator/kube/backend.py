@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerfleet_operator.kube.api import Api
+from eagerfleet_operator.kube.client_finder import ClientFinder
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
 from eagerfleet_operator.kube.publisher import Publisher
 from eagerfleet_operator.kube.resource import Resource
@@ -20,6 +21,7 @@ from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import ports
+from eagerfleet_runtime.authority import Authority
 
 # For the watch to show that an expired Cluster is gone, before its deletion is asked for again.
 EXPIRY_SECONDS = 2.0
@@ -36,8 +38,10 @@ class KubeBackend:
     keeper: PodKeeper
     support: SupportKeeper
     publisher: Publisher
-    key: str
+    clients: ClientFinder
+    authority: Authority
     image: str
+    node: str
     changed: asyncio.Event
     is_local: bool = False
 
@@ -49,6 +53,10 @@ class KubeBackend:
     def pods(self) -> Mapping[str, Pod]:
         """The pods in the cache."""
         return self.keeper.cache.pods
+
+    def client_networks(self) -> Sequence[str]:
+        """Those of labelled client pods, and of the peers in `networkPolicy.clients`."""
+        return self.clients.networks
 
     def ports(self, count: int) -> Sequence[int]:
         """A fixed range, since each pod has a network of its own."""
@@ -63,7 +71,7 @@ class KubeBackend:
         """Makes the API calls for one action."""
         match action:
             case Create(member, index):
-                await self.keeper.create(record, member, index, self.key)
+                await self.keeper.create(record, member, index, self.authority)
             case Label(name, index):
                 await self.keeper.label(name, next(each.job for each in record.members if each.name == name), index)
             case Stop(name):
@@ -93,7 +101,7 @@ class KubeBackend:
 
     def describe(self, record: Record, status: Status) -> dict[str, Any]:
         """The status with its conditions."""
-        refusal = self.review.refusal or self.support.trouble
+        refusal = self.review.refusal or self.support.trouble or self.clients.trouble
         if not refusal and record.spec != self.spec and not record.outcome:
             refusal = Cause(Reason(status.reason), f"the edit waits: {status.message}")
         return self.publisher.completed(status, self.review.generation, refusal)

@@ -5,6 +5,7 @@ from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from eagerfleet_operator.kube.api import Api, Object, path_of
+from eagerfleet_operator.kube.client_finder import SharedLists
 from eagerfleet_operator.kube.objects.owner import UID, owner_uid
 from eagerfleet_operator.kube.pod_cache import version_of
 from eagerfleet_operator.kube.settings import Settings
@@ -29,6 +30,7 @@ class Fleet:
         self._api = api
         self._settings = settings
         self._tasks = tasks
+        self._lists = SharedLists(api, is_confined=bool(settings.namespaces))
         self._clusters: dict[str, _Entry] = {}
         # The UIDs of deleted Clusters, oldest first, so that a list which was under way cannot bring one back.
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -45,7 +47,7 @@ class Fleet:
             entry.supervisor.resource.offer(found)
             entry.version = version
         else:
-            supervisor = Supervisor(self._api, self._settings, found)
+            supervisor = Supervisor(self._api, self._settings, self._lists, found)
             self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run()), version)
         return True
 

@@ -16,7 +16,7 @@ from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.reasons import Reason
 from eagerfleet_operator.state.record import Record
-from eagerfleet_proto.control import tokens
+from eagerfleet_runtime.authority import Authority
 
 
 class PodKeeper:
@@ -50,8 +50,8 @@ class PodKeeper:
         pod = build_pod(self._owner, replace(record, launches={launch.digest: launch}, members=(), slots=()), member, 0)
         await self._api.create(self._path(), pod, dryRun="All", fieldValidation="Strict")
 
-    async def create(self, record: Record, member: Member, index: int | None, key: str) -> None:
-        """Creates a member's pod and the Secret with its token.
+    async def create(self, record: Record, member: Member, index: int | None, authority: Authority) -> None:
+        """Creates a member's pod and the Secret with its token and identity.
 
         The Secret comes first, so that the kubelet finds it. The pod then becomes its owner, so that both go together.
         """
@@ -59,7 +59,8 @@ class PodKeeper:
         try:
             held = None
             if not member.is_coordinator:
-                whole = self._owned.whole(place, secret(token=tokens.mint(key, member.name)) | {"immutable": True})
+                content = secret(token=authority.token(member.name), identity=authority.identity(member.name))
+                whole = self._owned.whole(place, content | {"immutable": True})
                 held = await self._create_once(self._owned.collection(place), whole)
             try:
                 pod = await self._create_once(self._path(), build_pod(self._owner, record, member, index))

@@ -13,3 +13,5 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     lease: str = "eagerfleet"
     port: int = 8080
+    # The node that it runs on, if it runs in a pod.
+    node: str = ""

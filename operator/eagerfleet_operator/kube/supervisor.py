@@ -13,6 +13,7 @@ from eagerfleet_operator.control.loop import control
 from eagerfleet_operator.control.metrics import ClusterMetrics
 from eagerfleet_operator.kube.api import Api, Object
 from eagerfleet_operator.kube.backend import KubeBackend
+from eagerfleet_operator.kube.client_finder import ClientFinder, SharedLists
 from eagerfleet_operator.kube.objects.supporting_objects import secret_place, supporting_objects
 from eagerfleet_operator.kube.owned_objects import OwnedObjects
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
@@ -29,6 +30,7 @@ from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.storage import UnreadableRecordError
 from eagerfleet_proto.control import tokens
+from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.tasks import keep_running, race, woken
 from eagerfleet_runtime.timing import Backoff
 
@@ -44,7 +46,7 @@ LOST_RECORD_EPOCHS = 1000
 class Supervisor:
     """Owns one Cluster's loop, its review of edits, its supporting objects and its status."""
 
-    def __init__(self, api: Api, settings: Settings, first: Object) -> None:
+    def __init__(self, api: Api, settings: Settings, lists: SharedLists, first: Object) -> None:
         self.resource = resource = Resource(first)
         # Wakes the loop.
         self.changed = asyncio.Event()
@@ -52,6 +54,7 @@ class Supervisor:
         self.keeper = PodKeeper(api, self._owned, resource)
         self._api = api
         self._settings = settings
+        self._lists = lists
         self._store = Store(api, self._owned, resource.owner.name)
         self._publisher = Publisher(api, resource)
 
@@ -69,7 +72,12 @@ class Supervisor:
             pause = RETRY_SECONDS
             try:
                 backend, record = await self._prepare()
-                await race(backend.review.run(), backend.support.run(), control(backend, record, metrics))
+                await race(
+                    backend.review.run(),
+                    backend.support.run(),
+                    backend.clients.run(),
+                    control(backend, record, metrics),
+                )
             except ConflictError:
                 log.info("%s: the record has changed; reading it again", self.resource)
                 pause = CONFLICT_SECONDS
@@ -105,7 +113,12 @@ class Supervisor:
             # No pod may start before its NetworkPolicy.
             await support.keep(is_thorough=True)
         parts = (self._api, self.resource, review, self._store, self.keeper, support, self._publisher)
-        return KubeBackend(*parts, key, self._settings.image, self.changed), record
+        clients = ClientFinder(self._lists, self.resource.owner, lambda: review.spec, self.changed)
+        if stored:
+            # Or else a new operator would shut the clients out for a moment.
+            await clients.look()
+        settings = self._settings
+        return KubeBackend(*parts, clients, Authority(key), settings.image, settings.node, self.changed), record
 
     def _first_record(self) -> Record:
         owner, status = self.resource.owner, self._publisher.status

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +14,7 @@ from typing import Any
 
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.control.members import agent_config, encode_config, ending_of, label_of
+from eagerfleet_operator.local import janitor
 from eagerfleet_operator.local.process import Output, Process
 from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Stop
 from eagerfleet_operator.spec.model import Spec
@@ -24,31 +27,43 @@ from eagerfleet_operator.state.reasons import Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted
 from eagerfleet_proto.control import tokens, variables
+from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.processes import Reaper
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import Background, cancel
 
 HOST = "127.0.0.1"
 EXIT_SECONDS = 3.0
+BASE_FILES = 48
+# Its two pipes, a stable port, and a probe.
+FILES_PER_MEMBER = 4
 
 
 class LocalBackend:
     """Runs each member as a child process. All of them share the loopback address."""
 
     is_local = True
-    image = ""
+    image = node = ""
 
     def __init__(
         self, spec: Spec, scratch: Path, output: Output, on_status: Callable[[Status], None], tasks: Background
     ) -> None:
         self.spec = spec
-        self.key = tokens.new_key()
+        self._key = tokens.new_key()
+        self.authority = Authority(self._key)
         self.changed = asyncio.Event()
         self.reaper = Reaper()
         self._scratch = scratch
         self._output = output
         self._tasks = tasks
         self._on_status = on_status
+        # What marks a process as this Cluster's, for the janitor.
+        self.mark = {janitor.MARK: str(scratch)}
+        command = [sys.executable, "-I", "-S", janitor.__file__, str(scratch)]
+        self._janitor = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
+        )
+        self.reaper.watch(self._janitor)
         self._coordinator_port = Reservation(HOST)
         self.address = f"{HOST}:{self._coordinator_port.port}"
         self._stable_ports: list[Reservation] = []
@@ -58,6 +73,10 @@ class LocalBackend:
     def pods(self) -> Mapping[str, Pod]:
         """The members' processes."""
         return self._pods
+
+    def client_networks(self) -> Sequence[str]:
+        """None: no other machine may reach a local task."""
+        return ()
 
     def ports(self, count: int) -> Sequence[int]:
         """Free ports, which stay reserved until the end."""
@@ -74,7 +93,9 @@ class LocalBackend:
 
     async def scale(self, job: str, replicas: int) -> None:
         """Changes the spec in memory."""
-        self.spec = check_scale(self.spec, job, replicas)
+        spec = check_scale(self.spec, job, replicas)
+        check_file_limit(spec)
+        self.spec = spec
 
     def publish(self, spec: Spec, record: Record, status: Status, notes: Sequence[Note]) -> None:
         """Hands the status to the session. The notes are in the log already."""
@@ -110,11 +131,12 @@ class LocalBackend:
             await asyncio.wait(watchers, timeout=EXIT_SECONDS)
         await self.reaper.end()
         await cancel(*watchers)
+        self._janitor.communicate()
         for reservation in (self._coordinator_port, *self._stable_ports):
             reservation.close()
 
     async def _create(self, member: Member, index: int | None, record: Record) -> None:
-        command, env = [sys.executable, "-P", "-m"], dict(os.environ)
+        command, env = [sys.executable, "-P", "-m"], os.environ | self.mark
         # Only after the user's own, so that `python` is found even where no environment is active.
         env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
         if member.is_coordinator:
@@ -122,7 +144,7 @@ class LocalBackend:
             for name in [name for name, entry in self._processes.items() if entry[0].is_coordinator]:
                 await self._end(name)
             command += ["eagerfleet_worker.coordinator"]
-            env |= {variables.KEY: self.key, variables.LISTEN: self.address}
+            env |= {variables.KEY: self._key, variables.LISTEN: self.address}
         else:
             launch = record.launches[member.launch]
             command += ["eagerfleet_worker.agent", *_command_of(launch)]
@@ -137,13 +159,15 @@ class LocalBackend:
     def _variables(self, member: Member, launch: Launch) -> dict[str, str]:
         config = agent_config(launch)
         config.is_local = True
-        templated = {each["name"]: str(each["value"]) for each in launch.container.get("env") or () if "value" in each}
+        plain = [each for each in launch.container.get("env") or () if not each.get("valueFrom")]
+        templated = {each["name"]: each.get("value") or "" for each in plain}
         return {
             **templated,
             **(launch.env or {}),
             variables.AGENT_CONFIG: encode_config(config),
             variables.ADDRESS: self.address,
-            variables.TOKEN: tokens.mint(self.key, member.name),
+            variables.TOKEN: self.authority.token(member.name),
+            variables.IDENTITY: self.authority.identity(member.name),
             variables.HOST: HOST,
             variables.SCRATCH: str(self._scratch),
             variables.LAST_WORDS: str(self._scratch / member.name),
@@ -166,6 +190,17 @@ class LocalBackend:
             if not process.code.done():
                 await process.end()
             await asyncio.shield(watcher)
+
+
+def check_file_limit(spec: Spec) -> None:
+    """Refuses a Cluster for which this process may not open enough files. gRPC would abort it."""
+    members = spec.task_count + sum(job.spares for job in spec.jobs.values())
+    needed, (limit, _) = BASE_FILES + FILES_PER_MEMBER * members, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > limit:
+        raise BackendError(
+            Reason.CANNOT_START,
+            f"{members} tasks and spares need {needed} open files, and the limit is {limit}: raise it with `ulimit -n`",
+        )
 
 
 def _command_of(launch: Launch) -> list[str]:

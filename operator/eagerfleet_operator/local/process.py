@@ -10,6 +10,7 @@ from typing import Protocol
 
 import psutil
 
+from eagerfleet_operator.state.text import printable
 from eagerfleet_proto.control import variables
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import Reaper
@@ -17,6 +18,7 @@ from eagerfleet_runtime.processes import Reaper
 MAX_LINE_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0
 RESUME_SECONDS = 0.05
+PROGRESS_SECONDS = 1.0
 
 
 class Output(Protocol):
@@ -58,6 +60,10 @@ class Process:
         self.pid = self._popen.pid
         self.code = reaper.watch(self._popen)
         self._unfinished = b""
+        self._lines = 0
+        # The start of the present line has been passed on already.
+        self._is_line_cut = False
+        self._timer: asyncio.TimerHandle | None = None
         self._drained = asyncio.Event()
         assert self._popen.stdout
         self._pipe = self._popen.stdout
@@ -102,12 +108,34 @@ class Process:
             return
         data = os.read(self._pipe.fileno(), MAX_LINE_BYTES)
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        if self._unfinished and (not data or len(self._unfinished) > MAX_LINE_BYTES):
-            lines, self._unfinished = [*lines, self._unfinished], b""
         for line in lines:
-            self._output.write(format_line(self.label, line.decode(errors="replace").removesuffix("\r")))
+            self._pass_on(line)
+        if not data or len(self._unfinished) > MAX_LINE_BYTES:
+            self._pass_on_unfinished()
+        elif self._unfinished and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(PROGRESS_SECONDS, self._show_progress, self._lines)
         if not data:
             self._close_output()
+
+    def _show_progress(self, lines_before: int) -> None:
+        """A progress bar never ends its line, so its latest state is passed on as a line now and then."""
+        self._timer = None
+        if self._lines == lines_before or b"\r" in self._unfinished:
+            self._pass_on_unfinished()
+        elif self._unfinished:
+            self._timer = asyncio.get_running_loop().call_later(PROGRESS_SECONDS, self._show_progress, self._lines)
+
+    def _pass_on_unfinished(self) -> None:
+        if self._unfinished:
+            self._pass_on(self._unfinished)
+            self._unfinished, self._is_line_cut = b"", True
+
+    def _pass_on(self, line: bytes) -> None:
+        # As on a terminal, what follows a carriage return replaces what came before it.
+        text = printable(line.decode(errors="replace").rstrip("\r").rpartition("\r")[2])
+        if text or not self._is_line_cut:
+            self._output.write(format_line(self.label, text))
+        self._lines, self._is_line_cut = self._lines + 1, False
 
     def _close_output(self) -> None:
         if not self._pipe.closed:

@@ -1,6 +1,7 @@
 """`eagerfleet run`."""
 
 import asyncio
+import hashlib
 import logging
 import os
 import signal
@@ -10,6 +11,9 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
+from eagerfleet import Error
+from eagerfleet_operator.control.backend import BackendError
+from eagerfleet_operator.local.backend import check_file_limit
 from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally, running
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
@@ -47,7 +51,10 @@ def load_cluster(file: Path) -> Cluster:
 
 async def run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
     """Runs the Cluster, and `command` as its client if there is one. Returns the exit code of `run`."""
-    return await until_signalled(_run(cluster, command, watched))
+    try:
+        return await until_signalled(_run(cluster, command, watched))
+    except (BackendError, OSError) as error:
+        raise Error(f"cannot run the Cluster: {error}") from None
 
 
 async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
@@ -82,7 +89,8 @@ async def _run_to_end(session: Session) -> int:
 async def _run_client(session: Session, command: Sequence[str]) -> int:
     if (await session.reach("Ready", *ENDED)).phase == "Failed":
         return 1
-    process = subprocess.Popen([sys.executable, "-P", "-c", LAUNCHER, *command], env=os.environ | session.variables)
+    env = os.environ | session.variables | session.backend.mark
+    process = subprocess.Popen([sys.executable, "-P", "-c", LAUNCHER, *command], env=env)
     code = session.backend.reaper.watch(process)
     try:
         return await asyncio.shield(code)
@@ -95,17 +103,27 @@ async def _run_client(session: Session, command: Sequence[str]) -> int:
 async def _apply_edits(session: Session, file: Path | None) -> None:
     if not file:
         await forever()
-    applied: object = session.backend.spec
+    applied, seen = session.backend.spec, b""
     while True:
         await asyncio.sleep(WATCH_SECONDS)
+        # Not its time of change, which is too coarse to tell two quick edits apart.
+        if seen == (seen := _digest_of(file)):
+            continue
         try:
             spec = load_cluster(file).spec
-        except BadInputError as error:
-            if applied != error.faults:
-                log.warning("InvalidSpec: the Cluster stays as it was: %s", "; ".join(error.faults))
-            applied = error.faults
+            check_file_limit(spec)
+        except (BadInputError, BackendError) as error:
+            log.warning("InvalidSpec: the Cluster stays as it was: %s", "; ".join(str(error).splitlines()))
             continue
         if spec != applied:
             applied = session.backend.spec = spec
             session.backend.changed.set()
             log.info("applied the edit of %s", file)
+
+
+def _digest_of(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+    except OSError as error:
+        return str(error).encode()

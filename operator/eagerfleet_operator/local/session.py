@@ -11,7 +11,7 @@ from pathlib import Path
 from eagerfleet.lowlevel.cluster import Endpoint
 from eagerfleet_operator.control.loop import control
 from eagerfleet_operator.control.metrics import ClusterMetrics
-from eagerfleet_operator.local.backend import LocalBackend
+from eagerfleet_operator.local.backend import LocalBackend, check_file_limit
 from eagerfleet_operator.local.process import Output
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
@@ -37,7 +37,7 @@ class Session:
     def __init__(self, cluster: Cluster, scratch: Path, output: Output, tasks: Background) -> None:
         self.scratch = scratch
         self.backend = LocalBackend(cluster.spec, scratch, output, self._on_status, tasks)
-        self.endpoint = Endpoint(self.backend.address, tokens.mint(self.backend.key, tokens.CLIENT))
+        self.endpoint = Endpoint(self.backend.address, self.backend.authority.token(tokens.CLIENT))
         self.status: Status | None = None
         self._changed = asyncio.Event()
 
@@ -63,6 +63,7 @@ async def running(cluster: Cluster, output: Output) -> AsyncIterator[Session]:
     """Runs the Cluster for the length of a block. An error of its loop interrupts the block, and is raised from it."""
     check_runs_locally(cluster)
     raise_file_limit()
+    check_file_limit(cluster.spec)
     record = Record(str(uuid.uuid4()), cluster.name, secrets.token_hex(2), default_image="", spec=cluster.spec)
     with (
         tempfile.TemporaryDirectory(prefix="eagerfleet-") as scratch,

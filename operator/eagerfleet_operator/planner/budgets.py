@@ -1,4 +1,4 @@
-"""Counts a slot's own failures against `backoffLimit`, and no others."""
+"""Counts tasks' own failures against `backoffLimit`, and no others: for each slot, and for the group."""
 
 from dataclasses import replace
 
@@ -12,17 +12,29 @@ from eagerfleet_proto.control.membership import Task
 EXPLANATION_SECONDS = 10.0
 
 
-def charge(draft: Draft, task: Task, cause: Cause, *, is_final: bool = False) -> None:
-    """Counts one failure. It is fatal if it had a final exit code, or if it is one too many."""
-    slot = draft.slots[task]
-    failed_at = restart_budget.recent((*slot.failed_at, draft.now), draft.now)
+def charge(draft: Draft, failure: Failure, *, is_final: bool = False) -> None:
+    """Counts one failure. It is fatal if its exit code is final, its job never restarts, or it is one too many."""
+    task, message, limit = Task.parse(failure.task), failure.cause.message, draft.spec.backoff_limit
+    slot, job = draft.slots[task], draft.spec.jobs.get(task.job)
+    failed_at, shared = restart_budget.recent((*slot.failed_at, draft.now), draft.now), draft.record.group_failed_at
+    if failure.ends_attempt:
+        shared = restart_budget.recent((*shared, draft.now), draft.now)
+        draft.record = replace(draft.record, group_failed_at=shared)
     fatal = None
     if is_final:
-        fatal = Cause(Reason.FINAL_EXIT_CODE, f"{task}: {cause.message}, which is final")
-    elif restart_budget.is_spent(failed_at, draft.spec.backoff_limit, draft.now):
-        times = "once" if len(failed_at) == 1 else f"{len(failed_at)} times"
-        fatal = Cause(Reason.BACKOFF_LIMIT_EXCEEDED, f"{task} failed {times} in ten minutes; last, {cause.message}")
+        fatal = Cause(Reason.FINAL_EXIT_CODE, f"{task}: {message}, which is final")
+    elif job and job.restart_policy == "Never":
+        fatal = Cause(Reason.TASK_FAILED, f"{task}: {message}, and its `restartPolicy` is Never")
+    elif len(failed_at) > limit:
+        fatal = _exceeded(str(task), len(failed_at), message)
+    elif failure.ends_attempt and len(shared) > limit:
+        fatal = _exceeded("the commands that restart together", len(shared), f"{task}: {message}")
     draft.put(slot.charged(failed_at, fatal))
+
+
+def _exceeded(who: str, count: int, last: str) -> Cause:
+    times = "once" if count == 1 else f"{count} times"
+    return Cause(Reason.BACKOFF_LIMIT_EXCEEDED, f"{who} failed {times} in ten minutes; last, {last}")
 
 
 def refund(draft: Draft, task: Task, since: float) -> None:
@@ -30,6 +42,8 @@ def refund(draft: Draft, task: Task, since: float) -> None:
     slot = draft.slots[task]
     if slot.failed_at and slot.failed_at[-1] >= since:
         draft.put(slot.charged(slot.failed_at[:-1], None))
+        shared = tuple(time for time in draft.record.group_failed_at if time != slot.failed_at[-1])
+        draft.record = replace(draft.record, group_failed_at=shared)
 
 
 def count_start_failure(draft: Draft, member: Member, cause: Cause) -> None:
@@ -44,7 +58,7 @@ def count_start_failure(draft: Draft, member: Member, cause: Cause) -> None:
     slot = None if member.target_index is None else draft.slots.get(Task(member.job, member.target_index))
     if cause.is_own and slot and not slot.member:
         draft.failures.append(Failure(draft.now, str(slot.task), member.name, cause))
-        charge(draft, slot.task, cause)
+        charge(draft, draft.failures[-1])
 
 
 def explain_losses(draft: Draft) -> None:
@@ -59,5 +73,5 @@ def explain_losses(draft: Draft) -> None:
         cause = cause or failure.cause
         draft.failures[number] = replace(failure, cause=cause, is_unexplained=False)
         draft.warn(cause.reason, f"{failure.task} ({failure.member}): {cause.message}")
-        if cause.is_own and (task := Task.parse(failure.task)) in draft.slots:
-            charge(draft, task, cause)
+        if cause.is_own and Task.parse(failure.task) in draft.slots:
+            charge(draft, draft.failures[number])

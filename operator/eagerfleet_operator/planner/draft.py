@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from eagerfleet_operator.spec.model import Spec, seconds
 from eagerfleet_operator.state import lifecycle, roles
+from eagerfleet_operator.state.clock import shifted
 from eagerfleet_operator.state.launch import COORDINATOR, Launch, launch_of
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed
@@ -26,7 +27,7 @@ class Draft:
         # What a new member of each job is started with.
         self.wanted = {job: launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
         # Its launches, members, slots and failures are out of date until `finish`. Use the attributes below.
-        self.record = replace(observed.record, spec=spec)
+        self.record = replace(shifted(observed.record, observed.clock_step), spec=spec)
         self.members = {member.name: member for member in self.record.members if not member.is_stopping}
         self.stopping = {member.name: member for member in self.record.members if member.is_stopping}
         # Change it only through `put` and `remove`.
@@ -78,11 +79,15 @@ class Draft:
         """Adds an Event of the type Warning."""
         self.notes.append(Note(reason, message, is_warning=True))
 
-    def log_failure(self, slot: Slot, cause: Cause, *, is_unexplained: bool = False) -> None:
+    def log_failure(self, slot: Slot, cause: Cause, *, is_unexplained: bool = False) -> Failure:
         """Adds to `status.failures`. The Event for an unexplained failure waits until its cause is known."""
-        self.failures.append(Failure(self.now, str(slot.task), slot.member, cause, is_unexplained))
+        is_joint = self.is_in_group(slot) and roles.restarts_together(self.spec, slot.job)
+        ends_attempt = is_joint and not self.record.restart.is_between_attempts
+        failure = Failure(self.now, str(slot.task), slot.member, cause, is_unexplained, ends_attempt=ends_attempt)
+        self.failures.append(failure)
         if not is_unexplained:
             self.warn(cause.reason, f"{slot.task} ({slot.member}): {cause.message}")
+        return failure
 
     def enlist(self, job: str, target: Slot | None = None) -> None:
         """Adds a member to the job, as a spare or for the vacant slot `target`."""
@@ -135,6 +140,18 @@ class Draft:
     def active_slots(self, job: str | None = None) -> list[Slot]:
         """The slots that should have a running task, of one job or of all."""
         return [slot for slot in self.slots.values() if slot.is_active and job in (None, slot.job)]
+
+    def leaders(self) -> list[Slot]:
+        """The slots whose finishing is the Cluster's success."""
+        staying = [slot for slot in self.slots.values() if not slot.is_leaving]
+        commands = sorted(slot.task for slot in staying if self.launch_in(slot).is_command)
+        return [self.slots[task] for task in roles.leaders(self.spec, commands, {slot.job for slot in staying})]
+
+    def is_work_done(self) -> bool:
+        """Whether all leaders have finished."""
+        if not any(slot.is_finished for slot in self.slots.values()):
+            return False
+        return bool(leaders := self.leaders()) and all(slot.is_finished for slot in leaders)
 
     def standbys(self) -> list[Member]:
         """Spares, and members on their way to a slot."""

@@ -9,12 +9,12 @@ from eagerfleet_operator.state import roles
 from eagerfleet_operator.state.lifecycle import Ended, Finishing, Running, Starting
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
-from eagerfleet_proto.control.membership import Task
 
 # How long a fatal failure in the group waits for news that another task's loss caused it.
 BLAME_SECONDS = 2.0
 # How long agents get to exit by themselves, before their pods are stopped.
 WIND_DOWN_SECONDS = 5.0
+MAX_NAMED = 8
 
 
 def decide_outcome(draft: Draft) -> None:
@@ -22,13 +22,11 @@ def decide_outcome(draft: Draft) -> None:
     state = draft.record.state
     if isinstance(state, Starting) and _are_all_running(draft):
         state = Running(state.started_at)
-    leaders = _leaders(draft)
-    if not isinstance(state, Finishing) and leaders and all(draft.slots[task].is_finished for task in leaders):
+    if not isinstance(state, Finishing) and draft.is_work_done():
         state = Finishing(draft.now, was_running=isinstance(state, Running))
     draft.enter(state)
     if isinstance(state, Finishing) and draft.is_due_else_wake(state.finished_at + _seconds_for_others(draft)):
-        who = leaders[0] if len(leaders) == 1 else "all tasks that count"
-        _end(draft, "Succeeded", Cause(Reason.SUCCEEDED, f"{who} finished"))
+        _succeed(draft)
     elif isinstance(state, Starting | Running) and (cause := _reason_to_fail(draft, state.started_at)):
         _end(draft, "Failed", cause)
 
@@ -63,9 +61,20 @@ def _are_all_running(draft: Draft) -> bool:
     return bool(draft.slots) and is_settled and not draft.has_changed_membership()
 
 
-def _leaders(draft: Draft) -> list[Task]:
-    commands = [task for task, slot in draft.slots.items() if draft.launch_in(slot).is_command and not slot.is_leaving]
-    return roles.leaders(draft.spec, commands)
+def _succeed(draft: Draft) -> None:
+    """Ends the Cluster, and names the commands that success did not wait for."""
+    leaders, jobs = draft.leaders(), {task.job for task in draft.slots}
+    message = f"{leaders[0].task if len(leaders) == 1 else 'all tasks that count'} finished"
+    others = [slot for slot in draft.active_slots() if draft.launch_in(slot).is_command]
+    failed = [slot for slot in others if slot.fatal_failure]
+    cut = [slot for slot in others if not slot.fatal_failure and not roles.never_ends(slot.job, jobs)]
+    for what, slots in (("failed", failed), ("stopped before finishing", cut)):
+        if slots:
+            more = f" and {len(slots) - MAX_NAMED} more" if len(slots) > MAX_NAMED else ""
+            remark = f"{what}: {', '.join(str(slot.task) for slot in slots[:MAX_NAMED])}{more}"
+            draft.warn(Reason.CUT_SHORT, remark)
+            message += f"; {remark}"
+    _end(draft, "Succeeded", Cause(Reason.SUCCEEDED, message))
 
 
 def _seconds_for_others(draft: Draft) -> float:

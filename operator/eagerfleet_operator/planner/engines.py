@@ -23,6 +23,9 @@ def follow_reports(draft: Draft) -> None:
     for slot in list(draft.slots.values()):
         if not slot.is_finished and (report := draft.observed.report(slot.member)):
             adopt(draft, slot, report)
+            if report.pauses > slot.pauses_lifted and not draft.launch_in(slot).runs_entrypoint:
+                draft.put(replace(draft.slots[slot.task], pauses_lifted=report.pauses))
+                draft.warn(Reason.CUT_OFF, f"{slot.task} was cut off and had paused its engine, which now goes on")
 
 
 def adopt(draft: Draft, slot: Slot, report: AgentReport) -> None:
@@ -57,7 +60,8 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
             continue
         sighting, pod = draft.observed.sightings.get(slot.member), draft.observed.pods.get(slot.member)
         exits = list(sighting.report.exits) if sighting else []
-        if pod and pod.program_exit and not pod.eviction:
+        # A sidecar that was cut off has had its program ended.
+        if pod and pod.program_exit and not pod.eviction and not (sighting and sighting.report.pauses):
             exits = [pod.program_exit]
         found += [(end, task, slot.member) for end in exits if end.number > slot.exits_counted]
     return found
@@ -69,14 +73,15 @@ def _count_exit(draft: Draft, slot: Slot, end: Exit) -> None:
     # It can end before we hear of its start.
     starts = slot.starts + 1 if is_current and not slot.incarnation else slot.starts
     slot = replace(slot, exits_counted=end.number, starts=starts)
-    if launch.is_command and end.code == 0:
+    # An exit 0 in an attempt that was given up finishes nothing: the next attempt needs all its tasks.
+    if launch.is_command and end.code == 0 and is_current:
         draft.put(slot.finished())
         draft.note(Reason.FINISHED, f"{slot.task} finished")
     elif is_current:
         cause = Cause(REASONS.get(end.kind, Reason.EXITED), end.message, end.last_lines)
-        draft.log_failure(slot, cause)
+        failure = draft.log_failure(slot, cause)
         draft.put(slot.stopped(cause.message))
-        budgets.charge(draft, slot.task, cause, is_final=end.code in (launch.final_exit_codes or ()))
+        budgets.charge(draft, failure, is_final=end.code in (launch.final_exit_codes or ()))
         # An entrypoint cannot run again in the same pod. But a pod that ends the Cluster stays, for its log.
         if launch.runs_entrypoint and not draft.slots[slot.task].fatal_failure:
             retire(draft, slot.member, cause)

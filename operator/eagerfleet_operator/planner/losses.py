@@ -7,7 +7,7 @@ from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.reasons import CUT_OFF, Cause, Reason
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, CONTACT_QUIET, CONTACT_SILENT
 
 BRAKE_TIMEOUTS = 3
@@ -41,10 +41,10 @@ def vacate(draft: Draft, slot: Slot, cause: Cause) -> None:
     """Retires the slot's holder, lists that as a failure, and restarts the tasks that depend on it."""
     # An agent that is dead, or has had SIGTERM, cannot say why. Its pod's status will.
     is_vague = cause.reason is Reason.GONE or (cause.reason is Reason.TERMINATED and not draft.observed.is_local)
-    draft.log_failure(slot, cause, is_unexplained=is_vague)
+    failure = draft.log_failure(slot, cause, is_unexplained=is_vague)
     retire(draft, slot.member, cause)
     if cause.is_own:
-        budgets.charge(draft, slot.task, cause)
+        budgets.charge(draft, failure)
     restarts.after_loss(draft, slot, cause)
 
 
@@ -53,6 +53,9 @@ def judge_pod(draft: Draft, member: Member) -> Cause | None:
     pod = draft.observed.pods.get(member.name)
     if not pod:
         return None
+    sighting = draft.observed.sightings.get(member.name)
+    if sighting and sighting.report.pauses and draft.launch(member).runs_entrypoint:
+        return CUT_OFF
     if pod.eviction and (pod.ending or not _can_hand_over(draft, member)):
         return pod.eviction
     if pod.ending or member.state is not MemberState.STARTING:
@@ -95,8 +98,10 @@ def _judge_agent(draft: Draft, member: Member, is_braking: bool) -> Cause | None
     if member.name in observed.refusing and (contact == CONTACT_SILENT or _can_hand_over(draft, member)):
         return GONE
     node = draft.node_of(member)
-    is_on_lost_node = node in draft.record.lost_nodes
-    if contact != CONTACT_SILENT and not (is_on_lost_node and contact == CONTACT_QUIET):
+    # A new coordinator need not wait out the whole timeout on a node that was lost before it started.
+    lost_at = draft.record.lost_nodes.get(node)
+    is_long_lost = lost_at is not None and draft.is_due_else_wake(lost_at + draft.timeout / 2)
+    if contact != CONTACT_SILENT and not (is_long_lost and contact == CONTACT_QUIET):
         return None
     if is_braking or member.name not in observed.unanswering or _is_reached_by_a_peer(draft, member):
         return None

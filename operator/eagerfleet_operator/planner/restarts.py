@@ -23,6 +23,8 @@ def begin_first_attempt(draft: Draft) -> None:
     """For a Cluster that starts or resumes. Only commands that run in lockstep wait for each other then."""
     phase = RestartPhase.WAITING if draft.spec.restart_scope == "Cluster" else RestartPhase.RUNNING
     draft.record = replace(draft.record, restart=Restart(draft.record.restart.attempt, phase=phase))
+    if _can_restart(draft):
+        _reopen_finished(draft)
 
 
 def after_loss(draft: Draft, lost: Slot, cause: Cause) -> None:
@@ -81,8 +83,15 @@ def _group(draft: Draft) -> list[Slot]:
 
 
 def _can_restart(draft: Draft) -> bool:
-    # Once the leader has finished, there is nothing to start again with.
-    return not isinstance(draft.record.state, Finishing) and bool(_group(draft))
+    return not isinstance(draft.record.state, Finishing) and not draft.is_work_done() and bool(_group(draft))
+
+
+def _reopen_finished(draft: Draft) -> None:
+    """Has the group's finished commands run again, since the others would wait for them for ever."""
+    for slot in [each for each in draft.slots.values() if each.is_finished and draft.is_in_group(each)]:
+        draft.put(replace(slot, is_finished=False, vacant_since=draft.now))
+        if slot.member:
+            retire(draft, slot.member, Cause(Reason.RESTARTING, "it had finished, and runs again with its group"))
 
 
 def _enter(draft: Draft, phase: RestartPhase) -> None:
@@ -96,6 +105,7 @@ def _stop_attempt(draft: Draft, cause: Cause) -> None:
             _enter(draft, RestartPhase.RUNNING)
         return
     draft.record = replace(draft.record, restart=Restart(old.attempt + 1, cause, RestartPhase.STOPPING))
+    _reopen_finished(draft)
     restarted = [slot for slot in _group(draft) if slot.starts and not slot.fatal_failure]
     for slot in draft.slots.values():
         if slot.incarnation and draft.is_in_group(slot):
@@ -134,6 +144,7 @@ def _may_start(draft: Draft, group: list[Slot]) -> bool:
         all(slot.incarnation for slot in peers)
         and all(_is_ready_to_start(draft, slot) for slot in group)
         and draft.is_due_else_wake(max(restart_budget.not_before(slot.failed_at) for slot in group))
+        and draft.is_due_else_wake(restart_budget.not_before(draft.record.group_failed_at))
     )
 
 

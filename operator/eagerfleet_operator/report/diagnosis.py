@@ -96,6 +96,10 @@ def _slot_trouble(now: float, observed: Observed, slot: Slot, state: TaskState, 
         return Cause(Reason.RESTORING, "it is fetching copies of variables")
     if now < restart_budget.not_before(slot.failed_at):
         return Cause(Reason.BACK_OFF, f"it failed {len(slot.failed_at)} times; last, {slot.loss}")
+    if is_held and now < restart_budget.not_before(shared := observed.record.group_failed_at):
+        return Cause(
+            Reason.BACK_OFF, f"its group failed {len(shared)} times; last, {observed.record.restart.cause.message}"
+        )
     if state is TaskState.PENDING:
         return obstacle_of(observed, slot.job) or Cause(Reason.STARTING, "waiting for a new member")
     return Cause(Reason.STARTING, "waiting for the other tasks" if is_held else "its engine is starting")

@@ -9,6 +9,7 @@ from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Failure
+from eagerfleet_operator.state.text import printable
 
 ENTRYPOINT_NOTE = "runs its image's entrypoint, so it has no spares and each restart is a new pod"
 # The reasons of a whole Cluster that get an Event when they begin.
@@ -49,6 +50,8 @@ def concerns(observed: Observed, status: Status) -> Concerns:
         if cause := obstacle_of(observed, job):
             who = "the coordinator" if job == COORDINATOR else f"a member of {job}"
             found[job, cause.reason] = Note(cause.reason, f"{who} cannot start: {cause.message}", is_warning=True)
+    for job, note in _exposures(observed).items():
+        found[job, Reason.PORT_OPEN] = Note(Reason.PORT_OPEN, f"{job}: {note}", is_warning=True)
     if (reason := Reason(status.reason)) in NOTEWORTHY:
         found["", reason] = Note(reason, status.message, is_warning=reason is not Reason.READY)
     return found
@@ -60,6 +63,7 @@ def _jobs(observed: Observed, states: list[TaskState]) -> dict[str, JobStatus]:
     launches = {member.name: member.launch for member in record.members}
     versions = Counter((slot.job, launches.get(slot.member)) for slot in record.slots)
     warm = Counter(member.job for member in record.members if member.is_standby and observed.is_warm(member.name))
+    exposures = _exposures(observed)
     return {
         name: JobStatus(
             replicas=job.replicas,
@@ -68,16 +72,25 @@ def _jobs(observed: Observed, states: list[TaskState]) -> dict[str, JobStatus]:
             updated=versions[name, launch_of(record.spec, name).digest],
             spares=job.spares,
             spares_ready=min(warm[name], job.spares),
-            note=_note(observed, name),
+            note=_note(observed, name, exposures.get(name)),
         )
         for name, job in record.spec.jobs.items()
     }
 
 
-def _note(observed: Observed, job: str) -> str | None:
+def _exposures(observed: Observed) -> dict[str, str]:
+    """For each job whose ports are not closed to strangers, why."""
+    guard = "nothing" if observed.is_local else "only the NetworkPolicy"
+    reports = ((slot.job, observed.report(slot.member)) for slot in observed.record.slots)
+    why = {job: report.exposure for job, report in reports if report and report.exposure}
+    return {job: f"{guard} guards its ports: {printable(text)}" for job, text in why.items()}
+
+
+def _note(observed: Observed, job: str, exposure: str | None) -> str | None:
     if obstacle := obstacle_of(observed, job):
         return f"a new pod cannot start: {obstacle.message}"
-    return ENTRYPOINT_NOTE if observed.record.spec.jobs[job].runs_entrypoint else None
+    is_entrypoint = observed.record.spec.jobs[job].runs_entrypoint
+    return "; ".join(filter(None, [ENTRYPOINT_NOTE if is_entrypoint else None, exposure])) or None
 
 
 def _failure(failure: Failure) -> FailureStatus:

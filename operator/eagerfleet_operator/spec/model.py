@@ -106,6 +106,10 @@ class Job(Model):
     final_exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(
         default=None, max_length=255, description="Exit codes of a command that fail the Cluster without a retry."
     )
+    restart_policy: Literal["OnFailure", "Never"] = Field(
+        default="OnFailure",
+        description="With `Never`, a task's own failure fails the Cluster. A lost pod is still replaced.",
+    )
     in_tf_config: bool | None = Field(
         default=None, description="Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`."
     )
@@ -186,7 +190,11 @@ class Spec(Model):
         default="10s", description="How long a task may be silent before it counts as lost."
     )
     backoff_limit: int = Field(
-        default=10, ge=0, le=1000, description="Restarts that one slot gets for its own failures within ten minutes."
+        default=10,
+        ge=0,
+        le=1000,
+        description="Restarts that one slot gets for its own failures within ten minutes. "
+        "Commands that restart together share them.",
     )
     restart_scope: Literal["Task", "Cluster"] = Field(
         default="Task", description="With `Cluster`, all commands restart together whenever membership changes."
@@ -197,8 +205,11 @@ class Spec(Model):
         description="What TF_CONFIG names. By default `Stable` where there is a command and `restartScope` is `Task`, "
         "or where a job runs its image's entrypoint.",
     )
-    success_policy: Literal["Leader", "AllWorkers"] = Field(
-        default="Leader", description="Who has to exit 0: the chief, or else worker 0; or the chief and all workers."
+    success_policy: Literal["Leader", "AllWorkers"] | None = Field(
+        default=None,
+        description="Who has to exit 0. By default the chief and all workers, but for workers beside both a chief and "
+        "a `ps`, which only serve. `AllWorkers` waits for those too. `Leader` waits for the chief alone, or else for "
+        "worker 0, and stops the rest.",
     )
     evaluator_timeout: Duration = Field(
         default="1m", description="How long success waits for the `evaluator` job to end."

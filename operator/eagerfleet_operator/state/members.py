@@ -84,6 +84,7 @@ class Slot:
     is_finished: bool = False
     failed_at: tuple[float, ...] = ()
     exits_counted: int = 0
+    pauses_lifted: int = 0
     # The standby that is being given the holder's copies of variables.
     successor: str = ""
     successor_incarnation: int = 0
@@ -137,6 +138,7 @@ class Slot:
             agent_address="",
             node="",
             exits_counted=0,
+            pauses_lifted=0,
             vacant_since=now,
             is_replacement_asked=False,
         )

@@ -62,6 +62,8 @@ class Observed:
     # The operator's own image, which a Cluster takes whenever it starts. Empty locally.
     image: str = ""
     is_local: bool = False
+    # By how many seconds the wall clock has been set forward since the record's times were taken.
+    clock_step: float = 0.0
 
     def contact(self, member: str) -> Contact:
         """How well the coordinator hears the member."""

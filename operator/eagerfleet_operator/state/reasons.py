@@ -4,6 +4,8 @@ import enum
 from dataclasses import dataclass
 from typing import Self
 
+from eagerfleet_operator.state.text import recordable
+
 
 class Payer(enum.Enum):
     """Who pays when a member ends for some reason."""
@@ -46,6 +48,7 @@ class Reason(enum.StrEnum):
     )
 
     # A member was lost.
+    CUT_OFF = "CutOff"
     DELETED = "Deleted"
     EVICTED = "Evicted"
     NODE_LOST = "NodeLost"
@@ -80,7 +83,9 @@ class Reason(enum.StrEnum):
     ACCEPTED = "Accepted"
     AVOIDING_NODE = "AvoidingNode"
     COORDINATOR_LOST = "CoordinatorLost"
+    CUT_SHORT = "CutShort"
     FINISHED = "Finished"
+    PORT_OPEN = "PortOpen"
     RECOVERED = "Recovered"
     REPLACED = "Replaced"
     RESTARTING = "Restarting"
@@ -126,6 +131,7 @@ class Reason(enum.StrEnum):
     SUCCEEDED = "Succeeded"
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
     FINAL_EXIT_CODE = "FinalExitCode", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
+    TASK_FAILED = "TaskFailed", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
     DEADLINE_EXCEEDED = "DeadlineExceeded", Payer.NOBODY, f"Raise `activeDeadline`. {_RECREATE}"
     START_TIMEOUT = (
         "StartTimeout",
@@ -135,6 +141,11 @@ class Reason(enum.StrEnum):
 
     # Why the operator cannot look after a Cluster.
     API_UNAVAILABLE = "ApiUnavailable", Payer.NOBODY, "Repairs resume when the API server answers again."
+    CLIENTS_UNKNOWN = (
+        "ClientsUnknown",
+        Payer.NOBODY,
+        "Let the operator list the pods and namespaces that the peer selects, or name the peer by an `ipBlock`.",
+    )
     INTERNAL_ERROR = "InternalError", Payer.NOBODY, "The operator tries again. Its log has the traceback to report."
     INVALID_SPEC = (
         "InvalidSpec",
@@ -172,10 +183,18 @@ class Cause:
     # The end of the task's output, if it failed.
     last_lines: str = ""
 
+    def __post_init__(self) -> None:
+        # Whatever a task says reaches the record, status, Events and the log through here.
+        object.__setattr__(self, "message", recordable(self.message))
+        object.__setattr__(self, "last_lines", recordable(self.last_lines))
+
     @property
     def is_own(self) -> bool:
         """Whether this is the task's own failure, as opposed to preemption and the like."""
         return self.reason.payer is Payer.TASK
+
+
+CUT_OFF = Cause(Reason.CUT_OFF, "its node was cut off, so its program was ended")
 
 
 @dataclass(frozen=True, slots=True)

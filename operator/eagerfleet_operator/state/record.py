@@ -53,6 +53,8 @@ class Failure:
     # We know that the member is dead, and wait a moment for Kubernetes to say why.
     is_unexplained: bool = False
     recovery_seconds: float | None = None
+    # It was the first in its attempt, among commands that restart together. Only that one counts for the group.
+    ends_attempt: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,8 @@ class Record:
     next_serial: int = 1
     state: Annotated[lifecycle.State, Field(discriminator="name")] = field(default=lifecycle.Queued())
     restart: Restart = field(default=Restart())
+    # When the failures were that count against the budget which commands that restart together share.
+    group_failed_at: tuple[float, ...] = ()
     # Those of all members, by digest.
     launches: dict[str, Launch] = field(default_factory=dict)
     members: tuple[Member, ...] = ()

@@ -10,7 +10,7 @@ PS = "ps"
 WORKER = "worker"
 EVALUATOR = "evaluator"
 
-# How long workers get to print their last lines once the leader has finished.
+# Under `successPolicy: Leader`, how long workers get to print their last lines after the leader.
 WORKER_END_SECONDS = 10.0
 
 
@@ -34,11 +34,21 @@ def only_serves(job: str) -> bool:
     return job == PS
 
 
-def leaders(spec: Spec, commands: Sequence[Task]) -> list[Task]:
-    """Those of these commands whose finishing is the Cluster's success."""
+def never_ends(job: str, jobs: Collection[str]) -> bool:
+    """Whether the job's tasks are servers, which do the chief's work and never exit. `jobs` are those with tasks."""
+    return job == PS or (job == WORKER and PS in jobs and any(each in CHIEFS for each in jobs))
+
+
+def leaders(spec: Spec, commands: Sequence[Task], jobs: Collection[str]) -> list[Task]:
+    """Those of these commands whose finishing is the Cluster's success. `jobs` are those with tasks."""
     chiefs = [task for task in commands if task.job in CHIEFS]
     workers = [task for task in commands if task.job == WORKER]
-    named = chiefs + workers if spec.success_policy == "AllWorkers" else chiefs or workers[:1]
+    if spec.success_policy == "Leader":
+        named = chiefs or workers[:1]
+    elif chiefs and never_ends(WORKER, jobs) and spec.success_policy != "AllWorkers":
+        named = chiefs
+    else:
+        named = chiefs + workers
     return named or [task for task in commands if task.job not in (PS, EVALUATOR)]
 
 

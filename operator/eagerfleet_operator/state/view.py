@@ -27,8 +27,12 @@ def membership_of(record: Record) -> Membership:
         # A job that has left the spec keeps its slots only while variables are handed over.
         launch = running.get(slot.member) or wanted.get(slot.job) or Launch()
         if slot.job not in jobs:
-            is_unlisted = slot.job in wanted and not spec.is_listed(slot.job)
-            jobs[slot.job] = pb.Job(name=slot.job, engine=wanted.get(slot.job, launch).engine, is_unlisted=is_unlisted)
+            jobs[slot.job] = pb.Job(
+                name=slot.job,
+                engine=wanted.get(slot.job, launch).engine,
+                is_unlisted=slot.job in wanted and not spec.is_listed(slot.job),
+                never_restarts=slot.job in wanted and spec.jobs[slot.job].restart_policy == "Never",
+            )
         job = jobs[slot.job]
         job.size += 1
         attempt, is_held = 0, False

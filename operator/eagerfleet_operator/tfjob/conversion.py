@@ -35,7 +35,7 @@ def is_tfjob(document: Any) -> bool:
     return isinstance(document, dict) and str(document.get("kind")).lower() == "tfjob"
 
 
-def convert_tfjob(document: dict[str, Any]) -> Conversion:
+def convert_tfjob(document: dict[str, Any], *, adds_restarts: bool = False) -> Conversion:
     """Converts one. Raises BadInputError if the TFJob is invalid, or if no Cluster can stand for it."""
     findings = Findings()
     tfjob = Fields({key: value for key, value in document.items() if key != "kind"}, "", findings)
@@ -44,7 +44,7 @@ def convert_tfjob(document: dict[str, Any]) -> Conversion:
     version = tfjob.one_of("apiVersion", _VERSIONS)
     metadata = _metadata(tfjob.inner("metadata"))
     spec = tfjob.inner("spec")
-    jobs = convert_replicas(spec)
+    jobs = convert_replicas(spec, adds_restarts=adds_restarts)
     _stop_at_faults(findings)
     policies = convert_policies(spec, jobs) | _addressing(spec, jobs)
     _stop_at_faults(findings)

@@ -33,7 +33,7 @@ def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
     }
     if run_policy.take("managedBy", str) not in (None, "", "kubeflow.org/training-operator"):
         run_policy.warn("managedBy", "dropped: the eagerfleet operator runs the Cluster where it is created")
-    spec.drop("terminationPolicy", "the chief, or else worker 0, decides success")
+    spec.drop("terminationPolicy", "the chief and the workers decide success")
     spec.drop("schedulerName", "set it in each job's template")
     spec.drop("tensorboard", "run TensorBoard as a Deployment of its own")
     return {key: value for key, value in converted.items() if value is not None}
@@ -61,7 +61,7 @@ def _backoff_limit(holder: Fields) -> int | None:
         return None
     if limit:
         capped = f", and is at most {_MAX_BACKOFF_LIMIT}" if limit > _MAX_BACKOFF_LIMIT else ""
-        holder.warn("backoffLimit", f"now counts each task's restarts within ten minutes, not all restarts{capped}")
+        holder.warn("backoffLimit", f"now counts restarts within ten minutes, for each task or group{capped}")
     return min(limit, _MAX_BACKOFF_LIMIT)
 
 
@@ -71,8 +71,16 @@ def _success_policy(spec: Fields, jobs: Jobs) -> str | None:
     if not chiefs and not size(jobs, "worker"):
         spec.warn("", "with no chief and no worker, the Cluster runs until it is deleted")
     if policy and chiefs:
-        spec.warn("successPolicy", "dropped: beside a chief, a TFJob ignores it, and a Cluster would wait for workers")
-        return None
+        spec.warn("successPolicy", "dropped: beside a chief, a TFJob ignores it")
+        policy = None
+    # Workers beside a chief and a `ps` only serve, so there a Cluster goes by the chief too.
+    if not policy and size(jobs, "worker") > (0 if chiefs else 1) and not (chiefs and size(jobs, "ps")):
+        leader = "the chief" if chiefs else "worker 0"
+        spec.warn(
+            "",
+            f"a TFJob succeeds with {leader}, while the Cluster waits for every worker to exit 0. "
+            "If they only serve and never exit, add `successPolicy: Leader`",
+        )
     return policy
 
 

@@ -13,8 +13,8 @@ _DEFAULT_PORT = 2222
 _PERMANENT_EXIT_CODES = range(1, 128)
 
 
-def convert_replicas(spec: Fields) -> dict[str, dict[str, Any]]:
-    """The Cluster's jobs, by name."""
+def convert_replicas(spec: Fields, *, adds_restarts: bool) -> dict[str, dict[str, Any]]:
+    """The Cluster's jobs, by name. With `adds_restarts`, tasks restart even where the TFJob says Never."""
     if "replicaSpecs" in spec and "tfReplicaSpecs" not in spec:
         field, image = "replicaSpecs", spec.take("tfImage", str)
         types = [(each.take("tfReplicaType", str) or "MASTER", each) for each in spec.items(field)]
@@ -31,17 +31,17 @@ def convert_replicas(spec: Fields) -> dict[str, dict[str, Any]]:
             replica.refuse("", f"the type {name} is given twice")
         if name not in KNOWN_TYPES:
             replica.warn("", f"no type of TensorFlow's; it becomes the job {name!r}, which success does not wait for")
-        jobs[name] = _job(replica, image)
+        jobs[name] = _job(replica, image, adds_restarts)
     if {"chief", "master"} <= jobs.keys():
         spec.refuse(field, "a TFJob has a Chief or a Master, not both")
     return jobs
 
 
-def _job(replica: Fields, default_image: str | None) -> dict[str, Any]:
+def _job(replica: Fields, default_image: str | None, adds_restarts: bool) -> dict[str, Any]:
     replicas = replica.count("replicas")
     job: dict[str, Any] = {"replicas": 1 if replicas is None else replicas, "engine": "command"}
     template = copy.deepcopy(replica.take("template", dict, required=True))
-    restarts = _restarts(replica)
+    restarts = _restarts(replica, adds_restarts)
     replica.drop("tfPort", "TF_CONFIG names the port to listen on")
     if template is not None and (container := _container(replica, template, default_image)):
         job |= _command(replica, container)
@@ -49,14 +49,15 @@ def _job(replica: Fields, default_image: str | None) -> dict[str, Any]:
     return job | restarts | {"template": template}
 
 
-def _restarts(replica: Fields) -> dict[str, Any]:
+def _restarts(replica: Fields, adds_restarts: bool) -> dict[str, Any]:
     policy = replica.one_of("restartPolicy", ["Never", "OnFailure", "Always", "ExitCode"])
-    if policy in (None, "Never"):
+    if policy in (None, "Never") and not adds_restarts:
         replica.warn(
             "restartPolicy",
-            f"Never{'' if policy else ', the default,'} is not kept: a failed task is restarted. "
-            "To fail at once instead, set the Cluster's `backoffLimit: 0`",
+            f"Never{'' if policy else ', the default,'} is kept: a program that fails ends the Cluster, "
+            "while a lost pod is replaced. To restart it, convert with --restart-on-failure",
         )
+        return {"restartPolicy": "Never"}
     if policy == "Always":
         replica.warn("restartPolicy", "acts as OnFailure: a task that exits 0 has finished, and never runs again")
     return {"finalExitCodes": list(_PERMANENT_EXIT_CODES)} if policy == "ExitCode" else {}

@@ -61,6 +61,14 @@ class Membership:
         """The task of each member that has one."""
         return {slot.member: task for task, slot in self.slots.items() if slot.member}
 
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        """The IP addresses of the members that hold a slot."""
+        held = (
+            slot.agent_address or slot.address for slot in self.slots.values() if slot.member and not slot.is_finished
+        )
+        return frozenset(address.rpartition(":")[0].strip("[]") for address in held if address)
+
     def engine(self, task: Task) -> str:
         """What the task runs. During a roll that can differ from its job's engine."""
         slot = self.slots.get(task)

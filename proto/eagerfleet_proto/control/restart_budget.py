@@ -1,5 +1,6 @@
 """Whether and when a task that keeps failing may start again. The operator and the agents both decide by this."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 
 from eagerfleet_proto.control.membership import Membership, Task
@@ -15,35 +16,42 @@ def recent(failed_at: Iterable[float], now: float) -> tuple[float, ...]:
     return tuple(sorted(time for time in failed_at if now - time < WINDOW_SECONDS))
 
 
-def is_spent(failed_at: Iterable[float], limit: int, now: float) -> bool:
-    """Whether these failures are more than `backoffLimit` allows."""
-    return len(recent(failed_at, now)) > limit
+def delay_after(failures: int) -> float:
+    """The seconds between the last of so many recent failures and the next start."""
+    excess = failures - FREE_RESTARTS
+    return min(2.0 ** min(excess - 1, 10), MAX_DELAY_SECONDS) if excess > 0 else 0.0
 
 
 def not_before(failed_at: Iterable[float]) -> float:
     """The earliest time for the start that follows these failures."""
     times = sorted(failed_at)
-    excess = len(recent(times, times[-1])) - FREE_RESTARTS if times else 0
-    return times[-1] + min(2.0 ** min(excess - 1, 10), MAX_DELAY_SECONDS) if excess > 0 else 0.0
+    delay = delay_after(len(recent(times, times[-1]))) if times else 0.0
+    return times[-1] + delay if delay else 0.0
 
 
-def may_restart(
-    membership: Membership, task: Task | None, exits: Sequence[Exit], final_codes: Collection[int], now: float
-) -> bool:
-    """Whether an agent may start its engine again after `exits`, without asking. `task` is None for a standby."""
-    slot = membership.slots.get(task) if task else None
+def restart_delay(
+    membership: Membership, task: Task | None, exits: Sequence[Exit], final_codes: Collection[int]
+) -> float:
+    """How long after the last of `exits` an agent may start its engine again, without asking. Infinite for never.
+
+    It is a length of time, since the agent's clock need not agree with the operator's. `task` is None for a standby.
+    """
+    slot, last = membership.slots.get(task) if task else None, exits[-1]
     if not task or not slot:
-        return now >= not_before(recent((each.time for each in exits), now))
-    last = exits[-1]
+        return delay_after(len(recent((each.time for each in exits), last.time)))
+    job = membership.jobs[task.job]
     if membership.engine(task) == "command":
-        if last.code == 0:
-            return False
         # The group is restarting, and the operator holds the command back for as long as it must.
-        if 0 < last.attempt < slot.attempt:
-            return True
-        is_joint = membership.settings.restarts_together and not membership.jobs[task.job].is_unlisted
-        if (is_joint and last.attempt and not slot.is_held) or last.code in final_codes:
-            return False
+        if last.attempt < slot.attempt and (last.attempt or slot.is_held):
+            return 0.0
+        is_joint = membership.settings.restarts_together and not job.is_unlisted
+        if (is_joint and last.attempt and not slot.is_held) or last.code in (0, *final_codes):
+            return math.inf
     # The operator may be down, so add the exits that it has yet to count.
-    failed_at = recent([*slot.failed_at, *(each.time for each in exits if each.number > slot.exits_counted)], now)
-    return not is_spent(failed_at, membership.settings.backoff_limit, now) and now >= not_before(failed_at)
+    uncounted = [each.time for each in exits if each.number > slot.exits_counted]
+    failures = len(recent([*slot.failed_at, *uncounted], last.time))
+    return (
+        math.inf
+        if failures > (0 if job.never_restarts else membership.settings.backoff_limit)
+        else delay_after(failures)
+    )

@@ -18,7 +18,7 @@ CONTACT_QUIET: Contact
 CONTACT_SILENT: Contact
 
 class Slot(_message.Message):
-    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address")
+    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address", "pauses_lifted")
     JOB_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class Slot(_message.Message):
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     SUCCESSOR_INCARNATION_FIELD_NUMBER: _ClassVar[int]
     SUCCESSOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    PAUSES_LIFTED_FIELD_NUMBER: _ClassVar[int]
     job: str
     index: int
     member: str
@@ -55,19 +56,22 @@ class Slot(_message.Message):
     engine: str
     successor_incarnation: int
     successor_address: str
-    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ...) -> None: ...
+    pauses_lifted: int
+    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "engine", "size", "is_unlisted")
+    __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     IS_UNLISTED_FIELD_NUMBER: _ClassVar[int]
+    NEVER_RESTARTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     engine: str
     size: int
     is_unlisted: bool
-    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ...) -> None: ...
+    never_restarts: bool
+    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("failure_timeout", "backoff_limit", "restarts_together")
@@ -96,12 +100,36 @@ class MembershipUpdate(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., epoch: _Optional[int] = ..., base_epoch: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ...) -> None: ...
 
 class Notice(_message.Message):
-    __slots__ = ("update", "peer_key")
+    __slots__ = ("update", "peer_key", "neighbourhood")
     UPDATE_FIELD_NUMBER: _ClassVar[int]
     PEER_KEY_FIELD_NUMBER: _ClassVar[int]
+    NEIGHBOURHOOD_FIELD_NUMBER: _ClassVar[int]
     update: MembershipUpdate
     peer_key: bytes
-    def __init__(self, update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., peer_key: _Optional[bytes] = ...) -> None: ...
+    neighbourhood: Neighbourhood
+    def __init__(self, update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., peer_key: _Optional[bytes] = ..., neighbourhood: _Optional[_Union[Neighbourhood, _Mapping]] = ...) -> None: ...
+
+class Neighbourhood(_message.Message):
+    __slots__ = ("callers", "coordinator_node", "operator_node", "operator_host")
+    CALLERS_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_NODE_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_NODE_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_HOST_FIELD_NUMBER: _ClassVar[int]
+    callers: _containers.RepeatedScalarFieldContainer[str]
+    coordinator_node: str
+    operator_node: str
+    operator_host: str
+    def __init__(self, callers: _Optional[_Iterable[str]] = ..., coordinator_node: _Optional[str] = ..., operator_node: _Optional[str] = ..., operator_host: _Optional[str] = ...) -> None: ...
+
+class Surroundings(_message.Message):
+    __slots__ = ("client_networks", "coordinator_node", "operator_node")
+    CLIENT_NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_NODE_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_NODE_FIELD_NUMBER: _ClassVar[int]
+    client_networks: _containers.RepeatedScalarFieldContainer[str]
+    coordinator_node: str
+    operator_node: str
+    def __init__(self, client_networks: _Optional[_Iterable[str]] = ..., coordinator_node: _Optional[str] = ..., operator_node: _Optional[str] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ()
@@ -136,7 +164,7 @@ class Exit(_message.Message):
     def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
 
 class AgentReport(_message.Message):
-    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies")
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure")
     AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     IS_WARM_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +178,8 @@ class AgentReport(_message.Message):
     ENGINE_PID_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     HAS_COPIES_FIELD_NUMBER: _ClassVar[int]
+    PAUSES_FIELD_NUMBER: _ClassVar[int]
+    EXPOSURE_FIELD_NUMBER: _ClassVar[int]
     agent_address: str
     address: str
     is_warm: bool
@@ -163,7 +193,9 @@ class AgentReport(_message.Message):
     engine_pid: int
     attempt: int
     has_copies: bool
-    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ...) -> None: ...
+    pauses: int
+    exposure: str
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ...) -> None: ...
 
 class Sighting(_message.Message):
     __slots__ = ("member", "contact", "report")
@@ -227,12 +259,14 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ..., refusal: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
 
 class ToCoordinator(_message.Message):
-    __slots__ = ("roster", "answer")
+    __slots__ = ("roster", "answer", "surroundings")
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
+    SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
     roster: Roster
     answer: Answer
-    def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
+    surroundings: Surroundings
+    def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ...) -> None: ...
 
 class ToOperator(_message.Message):
     __slots__ = ("sightings", "requests")
@@ -242,8 +276,20 @@ class ToOperator(_message.Message):
     requests: _containers.RepeatedCompositeFieldContainer[Request]
     def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
 
+class SecretSources(_message.Message):
+    __slots__ = ("variables", "prefixes", "plain_variables", "paths")
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    PREFIXES_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    variables: _containers.RepeatedScalarFieldContainer[str]
+    prefixes: _containers.RepeatedScalarFieldContainer[str]
+    plain_variables: _containers.RepeatedScalarFieldContainer[str]
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, variables: _Optional[_Iterable[str]] = ..., prefixes: _Optional[_Iterable[str]] = ..., plain_variables: _Optional[_Iterable[str]] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class AgentConfig(_message.Message):
-    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol")
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -258,6 +304,10 @@ class AgentConfig(_message.Message):
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     IS_STABLE_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_PORT_FIELD_NUMBER: _ClassVar[int]
+    OPEN_PORTS_FIELD_NUMBER: _ClassVar[int]
+    MAY_GAIN_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
     engine: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     file_roots: _containers.RepeatedScalarFieldContainer[str]
@@ -272,4 +322,8 @@ class AgentConfig(_message.Message):
     python: _containers.RepeatedScalarFieldContainer[str]
     is_stable: bool
     protocol: int
-    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ...) -> None: ...
+    secrets: SecretSources
+    health_port: int
+    open_ports: _containers.RepeatedScalarFieldContainer[int]
+    may_gain_privileges: bool
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ...) -> None: ...

@@ -36,7 +36,7 @@ def give_up(why: str, details: str) -> int:
     """Leaves the cause where the operator reads it, and returns the exit code."""
     log.error("cannot start: %s", why)
     with contextlib.suppress(OSError, KeyError):
-        Path(os.environ[variables.LAST_WORDS]).write_text(f"{why}\n{details}")
+        Path(os.environ[variables.LAST_WORDS]).write_text(f"{variables.LAST_WORDS_PREFIX}{why}\n{details}")
     return 1
 
 
@@ -45,12 +45,16 @@ async def serve(state: State, runner: Runner) -> None:
     # The engine is started first, and loads its libraries while we load gRPC.
     await state.until(lambda: state.report.engine_pid or state.report.exits or runner.config.engine == "command")
     from eagerfleet_worker.agent.forwarder import forward
-    from eagerfleet_worker.agent.network import take_part
+    from eagerfleet_worker.agent.isolation import pause_when_cut_off
+    from eagerfleet_worker.agent.network import Access, take_part
 
     config, env = runner.config, os.environ
     listen = f"{runner.host}:0" if config.is_local else f"[::]:{config.agent_port}"
+    access = Access(env[variables.ADDRESS], env[variables.TOKEN], env[variables.IDENTITY])
     await race(
-        take_part(state, env[variables.ADDRESS], env[variables.TOKEN], runner.host, listen),
+        take_part(state, access, runner.host, listen, config.health_port),
+        pause_when_cut_off(state, runner),
+        runner.follow_callers(),
         forward(state, is_local=config.is_local, binds_own_port=config.is_stable),
         owner_gone() if config.is_local else serve_metrics_once_warm(state, runner),
         announce_slot(state),
@@ -89,7 +93,7 @@ async def main() -> int:
         return give_up(f"{error} while starting", error.end.last_lines)
     finally:
         await runner.children.end_all()
-        await runner.children.output.take_last_lines()
+        await runner.children.output.take_tail()
     return 0
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import Slot
+from eagerfleet_runtime.peer_uid import is_own_user
 from eagerfleet_runtime.tasks import Background, background, cancel, race, woken
 from eagerfleet_runtime.timing import Backoff
 from eagerfleet_worker.agent.relay import Relay
@@ -26,8 +27,9 @@ MAX_RETRY_SECONDS = 0.1
 class Port:
     """One slot's listener and its connections."""
 
-    def __init__(self, number: int, tasks: Background) -> None:
+    def __init__(self, number: int, tasks: Background, *, is_local: bool) -> None:
         self._tasks = tasks
+        self._is_local = is_local
         self._number = number
         # The holder's address and incarnation, while something runs there.
         self._route: tuple[str, int] | None = None
@@ -74,7 +76,9 @@ class Port:
     async def _accept(self, listener: socket.socket) -> None:
         while True:
             caller, _ = await asyncio.get_running_loop().sock_accept(listener)
-            if len(self._held) + len(self._relays) >= MAX_CALLERS_PER_SLOT:
+            is_full = len(self._held) + len(self._relays) >= MAX_CALLERS_PER_SLOT
+            # Locally, other users share the loopback address.
+            if is_full or (self._is_local and not is_own_user(caller)):
                 caller.close()
                 continue
             holding = self._tasks.start(self._hold(caller))
@@ -137,7 +141,7 @@ async def forward(state: State, *, is_local: bool, binds_own_port: bool) -> None
                         await ports.pop(number).close()
                     for number, slot in slots.items():
                         if number not in ports:
-                            ports[number] = Port(number, tasks)
+                            ports[number] = Port(number, tasks, is_local=is_local)
                         ports[number].route(slot)
                     await woken(changed, None)
     finally:

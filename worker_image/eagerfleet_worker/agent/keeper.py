@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
 from eagerfleet_worker.common.key_table import Table
@@ -18,7 +18,7 @@ class Keeper:
     """
 
     def __init__(self, token: str) -> None:
-        self._token = token
+        self._proof = tokens.proof_in(token)
         self._promised = 0
         self._term = 0
         self._table = Table()
@@ -51,5 +51,5 @@ class Keeper:
         return Kept(promised=self._promised, table=TableUpdate(term=self._term, version=self._table.version))
 
     async def _admit(self, context: grpc.aio.ServicerContext[Any, Any]) -> None:
-        if not hmac.compare_digest(rpc.token_in(context.invocation_metadata()).encode(), self._token.encode()):
+        if not hmac.compare_digest(tokens.proof_sent(context.invocation_metadata()).encode(), self._proof.encode()):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "only the coordinator may call a keeper")

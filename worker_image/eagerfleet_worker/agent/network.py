@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import grpc
 
 from eagerfleet_proto import rpc
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.keeper import Keeper
 from eagerfleet_worker.agent.peers import Peers
@@ -16,19 +18,35 @@ from eagerfleet_worker.common.health import health_handler
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, repr=False)
+class Access:
+    """What makes an agent a member: where its coordinator is, its token, and its server's key and certificate."""
+
+    coordinator: str
+    token: str
+    identity: str
+
+
 def is_ready(state: State) -> bool:
     """The pod's readiness. The PodDisruptionBudget relies on it, so a task that lacks a copy is not ready."""
     return state.report.settled_epoch >= state.report.epoch if state.task else state.report.is_warm
 
 
-async def take_part(state: State, coordinator: str, token: str, host: str, listen: str) -> None:
+async def take_part(state: State, access: Access, host: str, listen: str, health_port: int = 0) -> None:
     """Serves, attends and probes. Returns when this member is fenced."""
-    health = health_handler({"ready": lambda: is_ready(state), "started": lambda: state.report.incarnation})
+    token, report = access.token, state.report
+    health = health_handler(
+        {"ready": lambda: is_ready(state), "started": lambda: report.incarnation, "member": lambda: not report.pauses}
+    )
     handlers: Sequence[grpc.GenericRpcHandler] = [health, *Keeper(token).handlers()]
     server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)
-    state.say(agent_address=rpc.join_address(host, server.add_insecure_port(listen)))
+    state.say(agent_address=rpc.join_address(host, server.add_secure_port(listen, tls.presenting(access.identity))))
+    if health_port:
+        server.add_insecure_port(f"[::]:{health_port}")
     await server.start()
     try:
-        log.info("exiting: %s", await race(Uplink(state, coordinator, token).attend(), Peers(state).watch()))
+        log.info(
+            "exiting: %s", await race(Uplink(state, access.coordinator, token).attend(), Peers(state, token).watch())
+        )
     finally:
         await server.stop(0)

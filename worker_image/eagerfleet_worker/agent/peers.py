@@ -2,10 +2,8 @@
 
 import asyncio
 
-import grpc
-
-from eagerfleet_proto import rpc
 from eagerfleet_proto.control.membership import Membership, Task
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.probe import answers
 from eagerfleet_runtime.tasks import background, cancel, woken
 from eagerfleet_worker.agent.state import State
@@ -27,8 +25,9 @@ def neighbours(membership: Membership, task: Task) -> list[Task]:
 class Peers:
     """Keeps `reached` and `unreached` in the agent's report up to date."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, token: str) -> None:
         self._state = state
+        self._token = token
         self._is_reached: dict[str, bool] = {}
 
     async def watch(self) -> None:
@@ -60,7 +59,7 @@ class Peers:
         misses = 0
         while True:
             # A new connection after each miss: TCP would go on retrying the old one at ever longer intervals.
-            async with grpc.aio.insecure_channel(address, rpc.CHANNEL_OPTIONS) as channel:
+            async with tls.aio_channel(address, self._token, member) as channel:
                 while await answers(channel, self._state.failure_timeout / 4):
                     misses, self._is_reached[member] = 0, True
                     self._report()

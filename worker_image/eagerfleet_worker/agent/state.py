@@ -1,12 +1,13 @@
 """What the parts of an agent share: what it has been told, and what it says of itself."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from eagerfleet_proto.control.membership import Membership, Task
-from eagerfleet_proto.stubs.control_pb2 import AgentReport, Notice, Slot
+from eagerfleet_proto.stubs.control_pb2 import AgentReport, Neighbourhood, Notice, Slot
 from eagerfleet_runtime.tasks import woken
 
 T = TypeVar("T")
@@ -20,7 +21,10 @@ class State:
         self.membership = Membership()
         self.task: Task | None = None
         self.peer_key = b""
+        self.neighbourhood = Neighbourhood()
         self.is_connected = False
+        # When something on another node was last heard, on the monotonic clock.
+        self.in_touch_at = time.monotonic()
         self.report = AgentReport()
         # Rises with every change of the report.
         self.version = 0
@@ -32,6 +36,11 @@ class State:
         return self.membership.slots.get(self.task) if self.task else None
 
     @property
+    def is_paused(self) -> bool:
+        """Whether it has stopped its engine for being cut off, and has yet to hear that it is still a member."""
+        return self.report.pauses > (self.slot.pauses_lifted if self.slot else 0)
+
+    @property
     def failure_timeout(self) -> float:
         """The Cluster's, in seconds."""
         return self.membership.settings.failure_timeout
@@ -39,12 +48,17 @@ class State:
     def receive(self, notice: Notice) -> None:
         """Takes in a notice from the coordinator."""
         self.peer_key = notice.peer_key or self.peer_key
+        if notice.HasField("neighbourhood"):
+            self.neighbourhood = notice.neighbourhood
+            self.announce()
         if notice.HasField("update"):
             self.membership = self.membership.apply(notice.update)
             # A member keeps its slot for life.
             own = (Task(slot.job, slot.index) for slot in notice.update.slots if slot.member == self.member)
             self.task = self.task or next(own, None)
             self.say(epoch=self.membership.epoch)
+        if not self.slot or self.neighbourhood.coordinator_node not in ("", self.slot.node):
+            self.in_touch_at = time.monotonic()
 
     def say(self, **fields: Any) -> None:
         """Changes the report."""

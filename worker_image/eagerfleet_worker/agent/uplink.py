@@ -8,8 +8,10 @@ from typing import Any
 import grpc
 
 from eagerfleet_proto import rpc
+from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import AgentReport
+from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import forever, race, tick, woken
 from eagerfleet_runtime.timing import Backoff
 from eagerfleet_worker.agent.state import State
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 FIRST_REDIAL_SECONDS = 0.05
 MAX_REDIAL_SECONDS = 1.0
 # For a moment after a coordinator's loss, its Service still leads to where nothing answers.
-CHANNEL_OPTIONS = list((dict(rpc.CHANNEL_OPTIONS) | {rpc.CONNECT_TIMEOUT: 1000}).items())
+CHANNEL_OPTIONS = {rpc.CONNECT_TIMEOUT: 1000}
 
 
 class Uplink:
@@ -40,6 +42,9 @@ class Uplink:
             except grpc.aio.AioRpcError as error:
                 if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED):
                     return str(error.details())
+                if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    log.error("the coordinator refuses this agent's report: %s", error.details())
+                    await asyncio.sleep(MAX_REDIAL_SECONDS)
             except MissedUpdateError as error:
                 log.warning("%s", error)
             if state.is_connected:
@@ -51,8 +56,8 @@ class Uplink:
             await asyncio.sleep(backoff.next())
 
     async def _attend_once(self) -> None:
-        async with grpc.aio.insecure_channel(self._address, CHANNEL_OPTIONS) as channel:
-            call = rpc.ATTEND.on(channel)(metadata=rpc.bearer(self._token))
+        async with tls.aio_channel(self._address, self._token, options=CHANNEL_OPTIONS) as channel:
+            call = rpc.ATTEND.on(channel)(metadata=tokens.bearer(self._token))
             self._silence = 0.0
             await race(self._listen(call), self._speak(call), self._outwait_silence())
 

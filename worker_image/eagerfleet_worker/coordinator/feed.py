@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from eagerfleet_proto.control.membership import Membership
-from eagerfleet_proto.stubs.control_pb2 import Notice
+from eagerfleet_proto.stubs.control_pb2 import Neighbourhood, Notice
 from eagerfleet_runtime.tasks import woken
 
 
@@ -13,6 +13,7 @@ class Feed:
 
     def __init__(self) -> None:
         self.membership = Membership()
+        self.neighbourhood = Neighbourhood()
         self._listeners: set[asyncio.Event] = set()
         # By the epoch that a listener holds. Nearly all hold the same one.
         self._changes: dict[int, Notice] = {}
@@ -22,6 +23,13 @@ class Feed:
         self.membership, self._changes = membership, {}
         for listener in self._listeners:
             listener.set()
+
+    def publish_neighbourhood(self, neighbourhood: Neighbourhood) -> None:
+        """Replaces the neighbourhood and wakes every stream, if it has changed."""
+        if neighbourhood != self.neighbourhood:
+            self.neighbourhood = neighbourhood
+            for listener in self._listeners:
+                listener.set()
 
     async def notices(self, wake: asyncio.Event) -> AsyncGenerator[Notice, None]:
         """Changes, and heartbeats between them. Nothing queues: a slow reader skips epochs."""

@@ -1,8 +1,10 @@
 """Which members belong, and how long each has been unheard. No I/O, and no clock of its own."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 
+from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.contact import contact_after
 from eagerfleet_proto.stubs import control_pb2 as pb
@@ -34,6 +36,11 @@ class Presence:
     def count(self, contact: pb.Contact) -> int:
         """The number of members in that state of contact."""
         return sum(entry.contact == contact for entry in list(self._entries.values()))
+
+    def hosts(self, apart_from: Container[str]) -> set[str]:
+        """The IP addresses that members have reported."""
+        reports = (entry.report for member, entry in self._entries.items() if member not in apart_from)
+        return {rpc.split_address(report.agent_address)[0] for report in reports if report}
 
     def admit(self, roster: pb.Roster) -> None:
         """Takes the operator's list of members, and forgets those that it has removed."""

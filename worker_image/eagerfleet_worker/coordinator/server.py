@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 import grpc
 
 from eagerfleet_proto import rpc
+from eagerfleet_runtime import tls
+from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.tasks import background
 from eagerfleet_worker.common.health import health_handler
 from eagerfleet_worker.coordinator.coordination.service import Coordination
@@ -23,7 +25,7 @@ async def serving(key: str, address: str) -> AsyncIterator[Coordinator]:
         coordinator = Coordinator(key, coordination.on_membership)
         handlers = [*coordinator.handlers(), *coordination.handlers(), health_handler({})]
         server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS + BACKLOG_OPTIONS)
-        server.add_insecure_port(address)
+        server.add_secure_port(address, tls.presenting(Authority(key).identity(tls.COORDINATOR)))
         await server.start()
         try:
             yield coordinator

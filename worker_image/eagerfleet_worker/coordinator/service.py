@@ -1,9 +1,10 @@
 """The Coordinator service of control.proto."""
 
 import asyncio
+import copy
 import itertools
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 import grpc
@@ -13,6 +14,7 @@ from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime.tasks import forever, race, tick, woken
+from eagerfleet_worker.coordinator.callers import Callers, host_of
 from eagerfleet_worker.coordinator.feed import Feed
 from eagerfleet_worker.coordinator.presence import Presence
 
@@ -32,6 +34,7 @@ class Coordinator:
         self.presence = Presence()
         self.followers = 0
         self._key = key
+        self._callers = Callers()
         self._on_membership = on_membership
         self._revision = 0
         # What wakes each member's stream, and the operator's.
@@ -56,16 +59,24 @@ class Coordinator:
             passed = await tick(self.feed.membership.heartbeat / 2)
             self.presence.pass_time(passed, self.feed.membership.settings.failure_timeout)
             self._tell_operator()
+            self._tell_neighbourhood()
 
     def _tell_operator(self) -> None:
         if self._operator and (self.presence.has_news or self._unsent):
             self._operator.set()
 
+    def _tell_neighbourhood(self) -> None:
+        standbys = self.presence.hosts(apart_from=self.feed.membership.holders)
+        self.feed.publish_neighbourhood(self._callers.neighbourhood(standbys))
+
     async def _caller(self, context: Any) -> str:
-        subject = tokens.verify(self._key, rpc.token_in(context.invocation_metadata()))
+        subject = tokens.verify(self._key, tokens.proof_sent(context.invocation_metadata()))
         if subject is None:
             await context.abort(Code.UNAUTHENTICATED, "the call needs a token of this Cluster")
         await self._refuse_if_fenced(str(subject), context)
+        if subject == tokens.CLIENT:
+            self._callers.greet(host_of(context.peer()))
+            self._tell_neighbourhood()
         return str(subject)
 
     async def _refuse_if_fenced(self, subject: str, context: Any) -> None:
@@ -85,11 +96,15 @@ class Coordinator:
 
         async def listen() -> None:
             nonlocal is_oversized, has_ended
+            is_first = True
             async for report in reports:
                 if report.ByteSize() > MAX_REPORT_BYTES:
                     is_oversized = True
                     break
                 self.presence.hear(member, report, wake)
+                if is_first and member not in self.feed.membership.holders:
+                    self._tell_neighbourhood()
+                is_first = False
                 self._tell_operator()
             # The writer has to end by itself: a status that follows a cancelled write can be lost.
             has_ended = True
@@ -116,13 +131,15 @@ class Coordinator:
             await context.abort(Code.RESOURCE_EXHAUSTED, f"a Cluster has at most {MAX_FOLLOWERS} clients at a time")
         self.followers += 1
         try:
-            await self._notify(subject, context, asyncio.Event(), lambda: True)
+            with self._callers.present(host_of(context.peer())) if subject == tokens.CLIENT else nullcontext():
+                await self._notify(subject, context, asyncio.Event(), lambda: True)
         finally:
             self.followers -= 1
         await self._refuse_if_fenced(subject, context)
 
     async def _notify(self, subject: str, context: Any, wake: asyncio.Event, is_wanted: Callable[[], bool]) -> None:
         is_member = owes_key = tokens.is_member(subject)
+        described = None
         async with aclosing(self.feed.notices(wake)) as notices:
             async for notice in notices:
                 # Checked before each write, so that a replaced member never learns its successor's address.
@@ -130,18 +147,23 @@ class Coordinator:
                     return
                 if owes_key and notice.HasField("update"):
                     notice, owes_key = pb.Notice(update=notice.update, peer_key=tokens.peer_key(self._key)), False
+                # Not before the operator has spoken: agents keep what the last coordinator told them until then.
+                if is_member and self._callers.operator_host and described is not self.feed.neighbourhood:
+                    notice, described = copy.copy(notice), self.feed.neighbourhood
+                    notice.neighbourhood.CopyFrom(described)
                 if not await _write(context, notice):
                     return
 
     async def _steer(self, messages: AsyncIterator[pb.ToCoordinator], context: Any) -> None:
         if await self._caller(context) != tokens.OPERATOR:
             await context.abort(Code.PERMISSION_DENIED, "only the operator may steer")
-        self._take(await anext(messages, pb.ToCoordinator()))
+        host = host_of(context.peer())
+        self._take(await anext(messages, pb.ToCoordinator()), host)
         wake = self._operator = asyncio.Event()
 
         async def listen() -> None:
             async for message in messages:
-                self._take(message)
+                self._take(message, host)
             # As in `_attend`, the writer has to end by itself.
             self._lose_operator(wake)
             wake.set()
@@ -168,7 +190,10 @@ class Coordinator:
             for request_id in self._answers:
                 self._answer(pb.Answer(id=request_id))
 
-    def _take(self, message: pb.ToCoordinator) -> None:
+    def _take(self, message: pb.ToCoordinator, host: str) -> None:
+        if message.HasField("surroundings"):
+            self._callers.surroundings, self._callers.operator_host = message.surroundings, host
+            self._tell_neighbourhood()
         if message.HasField("answer"):
             self._answer(message.answer)
         roster = message.roster

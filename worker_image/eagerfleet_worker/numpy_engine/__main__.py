@@ -29,7 +29,7 @@ def main() -> None:
     link.report_serving()
     gc.freeze()
     with suppress(ConnectionError):
-        link.follow(engine.take_seat, engine.render_metrics)
+        link.follow(engine.take_seat, engine.admission.admit, engine.render_metrics)
     # Other threads may be deep inside kernels, and nothing here is worth tidying up.
     os._exit(0)
 

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from eagerfleet_hooks.channel import AskMetrics, Channel, Configure, HasCopies, Metrics, Ping, Serving, Settled, Update
+from eagerfleet_hooks.channel import (
+    Admit,
+    AskMetrics,
+    Channel,
+    Configure,
+    HasCopies,
+    Metrics,
+    Ping,
+    Serving,
+    Settled,
+    Update,
+)
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.stubs.control_pb2 import MembershipUpdate
 
@@ -41,7 +52,9 @@ class AgentLink:
         """Says that the engine holds a copy of a variable. Only then is a successor named before a replacement."""
         self._channel.send(HasCopies())
 
-    def follow(self, on_seat: Callable[[Seat], None], metrics: Callable[[], str]) -> None:
+    def follow(
+        self, on_seat: Callable[[Seat], None], on_callers: Callable[[list[str]], None], metrics: Callable[[], str]
+    ) -> None:
         """Answers the agent until it is gone. `on_seat` must not block: silence here counts as a hang."""
         membership = Membership()
         for message in self._channel:
@@ -49,6 +62,8 @@ class AgentLink:
                 case Update(update, task, peer_key):
                     membership = membership.apply(MembershipUpdate.FromString(update))
                     on_seat(Seat(membership, Task.parse(task) if task else None, peer_key))
+                case Admit(callers):
+                    on_callers(callers)
                 case AskMetrics():
                     self._channel.send(Metrics(metrics()))
                 case Ping():

@@ -5,6 +5,7 @@ from typing import Any
 
 from eagerfleet_operator.control.members import agent_config, encode_config
 from eagerfleet_operator.kube.objects.owner import INDEX, JOB, ROLE, Owner, job_label
+from eagerfleet_operator.kube.objects.secret_sources import secret_sources
 from eagerfleet_operator.spec.model import GROUP, Gang
 from eagerfleet_operator.state.launch import COORDINATOR, Launch
 from eagerfleet_operator.state.members import Member
@@ -32,6 +33,8 @@ BUNDLE, INJECTED = "/opt/eagerfleet-bundle", "/.eagerfleet"
 INJECTED_PYTHON = [f"{INJECTED}/lib/ld.so", "--library-path", f"{INJECTED}/lib", f"{INJECTED}/python", "-X", "utf8"]
 SCRATCH = "/.eagerfleet-scratch"
 AGENT = ["-P", "-m", "eagerfleet_worker.agent"]
+SERVICE_ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+TERMINATION_LOG = "/dev/termination-log"
 METRICS_PORT = {"name": "ef-metrics", "containerPort": ports.METRICS}
 
 
@@ -129,7 +132,12 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
     }
     _set_env(main, access | (launch.env or {}))
     config = agent_config(launch)
-    config.agent_port, config.metrics_port = ports.AGENT, ports.METRICS
+    config.agent_port, config.metrics_port, config.health_port = ports.AGENT, ports.METRICS, ports.HEALTH
+    config.open_ports.extend(_declared_ports(main))
+    config.secrets.CopyFrom(secret_sources(pod, main))
+    # Kubernetes mounts it only when it admits the pod.
+    if pod.get("automountServiceAccountToken", True):
+        config.secrets.paths.append(SERVICE_ACCOUNT_TOKEN)
     config.engine_port = 0 if launch.engine == "command" else ports.ENGINE
     if launch.runs_entrypoint:
         main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
@@ -139,7 +147,10 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
                 {"TF_CONFIG": tf_config(membership_of(record), Task(member.job, member.target_index), is_stable=True)},
             )
         agent = _sidecar(pod, record.default_image)
-        _set_env(agent, access)
+        _set_env(agent, access | {variables.LAST_WORDS: TERMINATION_LOG})
+        # The agent cannot signal another container. Through this, the kubelet ends a program that is cut off.
+        timing = {"periodSeconds": 1, "timeoutSeconds": 60, "failureThreshold": 1, "terminationGracePeriodSeconds": 1}
+        main.setdefault("livenessProbe", _probe("member", **timing))
     else:
         agent = main
         if main["image"] != record.default_image:
@@ -149,17 +160,26 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
             [*map(_literal, launch.command)] if launch.command else [*main.get("command", ()), *main.get("args", ())]
         )
         main["command"], main["args"] = [*(config.python or ["python"]), *AGENT], program
-        _set_env(main, {variables.LAST_WORDS: main.get("terminationMessagePath", "/dev/termination-log")})
+        _set_env(main, {variables.LAST_WORDS: main.get("terminationMessagePath", TERMINATION_LOG)})
         if launch.progress_timeout:
             _mount_empty_dir(pod, main, "eagerfleet-scratch", SCRATCH)
             _set_env(main, {variables.SCRATCH: SCRATCH})
-    _set_env(agent, {variables.AGENT_CONFIG: encode_config(config)})
+    identity = {"secretKeyRef": {"name": member.name, "key": "identity"}}
+    _set_env(agent, {variables.AGENT_CONFIG: encode_config(config), variables.IDENTITY: identity})
     agent.setdefault("ports", []).append(METRICS_PORT)
     agent.setdefault("readinessProbe", _probe("ready", periodSeconds=2, timeoutSeconds=5, failureThreshold=1))
 
 
+def _declared_ports(container: Object) -> list[int]:
+    """The ports that the template publishes or probes. Those are meant for others, such as Prometheus."""
+    probes = [container.get(f"{kind}Probe", {}) for kind in ("startup", "readiness", "liveness")]
+    numbers = [probe.get(kind, {}).get("port") for probe in probes for kind in ("httpGet", "tcpSocket", "grpc")]
+    numbers += [each.get("containerPort") for each in container.get("ports", ())]
+    return sorted({number for number in numbers if isinstance(number, int) and 0 < number < 1 << 16})
+
+
 def _probe(service: str, **timing: int) -> Object:
-    return {"grpc": {"port": ports.AGENT, "service": service}, **timing}
+    return {"grpc": {"port": ports.HEALTH, "service": service}, **timing}
 
 
 def _our_container(pod: Object, name: str, image: str, command: list[str]) -> Object:

@@ -6,16 +6,18 @@ from typing import Any
 from eagerfleet_operator.control.members import ending_of
 from eagerfleet_operator.kube.objects.owner import INDEX
 from eagerfleet_operator.kube.objects.pod_building import AGENT_CONTAINER, ENTRYPOINT, MAIN_CONTAINER
+from eagerfleet_operator.kube.objects.secret_sources import secret_sources
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.reasons import CUT_OFF, Cause, Reason
 from eagerfleet_proto import rpc
-from eagerfleet_proto.control import ports
+from eagerfleet_proto.control import ports, variables
 from eagerfleet_proto.stubs.control_pb2 import Exit
 from eagerfleet_runtime.processes import describe_exit
 
 Object = dict[str, Any]
 
 MAX_LAST_LINES = 1024
+WITHHELD = "its output may hold a secret, so see its log"
 DELETED = Cause(Reason.DELETED, "its pod was deleted")
 IMAGE_TROUBLES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 CONFIG_TROUBLES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
@@ -33,7 +35,9 @@ def read_pod(pod: Object) -> Pod:
     is_entrypoint = ENTRYPOINT in annotations
     running = containers.get(AGENT_CONTAINER if is_entrypoint else name, {}).get("state", {}).get("running")
     ended = containers.get(name, {}).get("state", {}).get("terminated")
-    eviction = _eviction(metadata, status, conditions)
+    if ended and _may_reveal_secrets(spec, name, ended):
+        ended = ended | {"message": WITHHELD}
+    eviction = _eviction(metadata, status, conditions) or _cut_off(containers.get(AGENT_CONTAINER, {}))
     index = (metadata.get("labels") or {}).get(INDEX, "")
     is_over = status.get("phase") in ("Succeeded", "Failed")
     has_program_ended = is_entrypoint and ended and ended.get("reason") != "ContainerStatusUnknown"
@@ -50,6 +54,20 @@ def read_pod(pod: Object) -> Pod:
         is_stopped=is_over or spec.get("activeDeadlineSeconds") == 1,
         is_node_unready=_is_node_unready(conditions),
     )
+
+
+def _may_reveal_secrets(spec: Object, name: str, ended: Object) -> bool:
+    """Whether the container's last words are raw output, which no agent has masked, and it had Secrets to print."""
+    message = ended.get("message", "")
+    if not message or message.startswith(variables.LAST_WORDS_PREFIX) or ended.get("reason") == "StartError":
+        return False
+    return any(each["name"] == name and secret_sources(spec, each).ByteSize() for each in spec.get("containers", ()))
+
+
+def _cut_off(sidecar: Object) -> Cause | None:
+    """Whether the sidecar had the kubelet end the program, whose exit is then neither a failure nor a success."""
+    words = [sidecar.get(state, {}).get("terminated", {}).get("message") for state in ("state", "lastState")]
+    return CUT_OFF if variables.CUT_OFF_WORDS in words else None
 
 
 def _is_node_unready(conditions: Object) -> bool:

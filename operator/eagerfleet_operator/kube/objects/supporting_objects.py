@@ -7,6 +7,8 @@ from eagerfleet_operator.kube.objects.owner import CLIENT, Owner
 from eagerfleet_operator.spec.model import NetworkPolicy
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import ports, tokens
+from eagerfleet_proto.control.version import PROTOCOL
+from eagerfleet_runtime.authority import Authority
 
 Object = dict[str, Any]
 
@@ -35,12 +37,15 @@ def secret(**values: str) -> Object:
 
 def supporting_objects(owner: Owner, record: Record, key: str, operator_namespace: str) -> dict[Place, Object | None]:
     """The content of each object, or None for one that must not exist."""
+    # Pods of another release, and their clients, may need these as they are.
+    if record.protocol != PROTOCOL:
+        return {}
     spec, name = record.spec, owner.name
     policy = spec.network_policy or NetworkPolicy()
     service = {"selector": owner.selector("coordinator"), "ports": [_tcp(ports.COORDINATOR) | {"name": "grpc"}]}
     wanted: dict[Place, Object | None] = {
         secret_place(f"{name}-key"): secret(key=key),
-        secret_place(f"{name}-token"): secret(token=tokens.mint(key, tokens.CLIENT)),
+        secret_place(f"{name}-token"): secret(token=Authority(key).token(tokens.CLIENT)),
         Place("v1", "Service", "services", f"{name}-coordinator"): {"spec": service},
         Place("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", name): (
             {"spec": network_policy(owner, policy, operator_namespace)} if policy.enabled else None

@@ -1,5 +1,6 @@
 """What all runners have in common."""
 
+import asyncio
 import contextlib
 import os
 import secrets
@@ -15,13 +16,15 @@ from eagerfleet_proto.control import variables
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Exit
 from eagerfleet_runtime import processes
 from eagerfleet_runtime.reservation import Reservation
-from eagerfleet_runtime.tasks import tick
+from eagerfleet_runtime.tasks import tick, woken
+from eagerfleet_worker.agent.guard.port_guard import PortGuard
 from eagerfleet_worker.agent.runners.children import Child, Children
 from eagerfleet_worker.agent.state import State
 
 SIGKILL_CODE = 128 + signal.SIGKILL
 # TensorFlow's first redial after a loss otherwise waits a whole second.
 DEFAULT_ENV = {"PYTHONUNBUFFERED": "1", "TF_GRPC_DEFAULT_OPTIONS": "grpc.initial_reconnect_backoff_ms=100"}
+AGENTS_OWN = (variables.AGENT_CONFIG, variables.IDENTITY)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Runner(ABC):
         self.config = config
         self.host = host
         self.children = children
-        self.env = DEFAULT_ENV | {name: value for name, value in os.environ.items() if name != variables.AGENT_CONFIG}
+        self.env = DEFAULT_ENV | {name: value for name, value in os.environ.items() if name not in AGENTS_OWN}
         self.port = self._reserve(config.engine_port)
 
     def move_port(self) -> None:
@@ -91,6 +94,46 @@ class Runner(ABC):
         """Kills what is left of one life."""
         await self.children.end_all()
 
+    async def pause(self) -> None:
+        """Stops the engine where it is."""
+        await processes.stop_descendants()
+
+    def resume(self) -> None:
+        """Lets it go on."""
+        processes.continue_descendants()
+
+    async def follow_callers(self) -> NoReturn:
+        """Keeps the engine's ports closed to all but members and clients, whoever they are at each moment."""
+        state, known = self.state, None
+        with state.watching() as changed:
+            while True:
+                if not known or known[0] is not state.membership or known[1] is not state.neighbourhood:
+                    known = (state.membership, state.neighbourhood)
+                    await self._admit_callers()
+                await woken(changed, None)
+
+    async def _admit_callers(self) -> None:
+        if (guard := self.children.guard) and not self.config.is_local:
+            guard.admit({*self.state.membership.hosts, *self.state.neighbourhood.callers})
+
+    def guard_ports(self) -> None:
+        """Has each port that a child listens on filtered from now on. For an engine that cannot check its callers."""
+        loop = asyncio.get_running_loop()
+
+        def expose(why: str) -> None:
+            loop.call_soon_threadsafe(lambda: self.state.say(exposure=why))
+
+        def own_port() -> int:
+            return self.state.slot.stable_port if self.config.is_stable and self.state.slot else self.port.port
+
+        if self.config.may_gain_privileges:
+            expose("its template has `allowPrivilegeEscalation: true`")
+            return
+        try:
+            self.children.guard = PortGuard(own_port, set(self.config.open_ports), expose)
+        except OSError as error:
+            expose(f"the kernel does not let the agent filter them: {error.strerror}")
+
     async def metrics(self) -> str:
         """The engine's own Prometheus metrics, if it has any."""
         return ""
@@ -103,7 +146,7 @@ class Runner(ABC):
             is_stopped = False
             with contextlib.suppress(psutil.Error):
                 is_stopped = psutil.Process(pid).status() == psutil.STATUS_STOPPED
-            stopped = stopped + passed if is_stopped else 0.0
+            stopped = stopped + passed if is_stopped and not self.state.is_paused else 0.0
         return hung(f"was stopped for {self.state.failure_timeout:g} s")
 
     async def keep_settled(self) -> NoReturn:

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from eagerfleet_runtime import processes
+from eagerfleet_worker.agent.guard.port_guard import PortGuard
 from eagerfleet_worker.agent.runners.output import Output
 
 
@@ -28,20 +30,23 @@ class Children:
 
     def __init__(self) -> None:
         self.output = Output()
+        self.guard: PortGuard | None = None
         self._reaper = processes.Reaper()
 
     def start(self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
         """Starts a process in a group of its own. One that cannot be run ends at once, with a shell's code."""
+        launch: Callable[[], subprocess.Popen[bytes]] = partial(
+            subprocess.Popen,
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=self.output.stdout,
+            stderr=self.output.stderr,
+            pass_fds=pass_fds,
+            process_group=0,
+        )
         try:
-            process = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=self.output.stdout,
-                stderr=self.output.stderr,
-                pass_fds=pass_fds,
-                process_group=0,
-            )
+            process = self.guard.run(launch) if self.guard else launch()
         except OSError as error:
             os.write(self.output.stderr, f"cannot run {command[0]}: {error.strerror}\n".encode())
             code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -52,3 +57,5 @@ class Children:
     async def end_all(self, apart_from: int | None = None) -> None:
         """Kills every descendant, or all but one, and waits for their death."""
         await self._reaper.end(lambda process: process.pid != apart_from)
+        if self.guard:
+            self.guard.release()

@@ -30,9 +30,13 @@ class Command(Runner):
     def __init__(self, state: State, config: AgentConfig, host: str, children: Children, argv: Sequence[str]) -> None:
         super().__init__(state, config, host, children)
         self.argv = list(argv)
+        self.guard_ports()
         if config.progress_timeout:
             scratch = os.environ.get(variables.SCRATCH) or tempfile.gettempdir()
             self.env[variables.BEAT_FILE] = str(Path(scratch, f"{state.member}.beat"))
+            # Now, so that a beat still works when the disk has filled up.
+            with contextlib.suppress(OSError):
+                Path(self.env[variables.BEAT_FILE]).touch()
 
     async def live(self) -> End | None:
         """Waits for its turn, and runs the program once."""
@@ -68,8 +72,9 @@ class Command(Runner):
         while idle < limit:
             passed = await tick(min(limit / 8, 1.0))
             signs = (output.last_at, _modified_at(self.env[variables.BEAT_FILE]))
-            # A program that waits for the reader of its output does not hang.
-            idle, last = (idle + passed if signs == last and not output.is_copying else 0.0), signs
+            # A program that waits for the reader of its output, or that we have paused, does not hang.
+            is_idle = signs == last and not output.is_copying and not self.state.is_paused
+            idle, last = (idle + passed if is_idle else 0.0), signs
         return hung(f"made no progress for {limit:g} s")
 
 

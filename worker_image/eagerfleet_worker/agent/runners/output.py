@@ -12,11 +12,18 @@ from eagerfleet_runtime.threads import exit_process, spawn
 from eagerfleet_runtime.timing import Deadline
 
 TAIL_BYTES = 1024
+# Far more than is reported, so that a secret is still whole when it is masked.
+KEPT_BYTES = 1 << 16
 TAIL_LINES = 8
 CHUNK_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0
 # Output is passed on in whole lines, so that the agent's log does not land inside one. A progress bar cannot wait.
 UNFINISHED_LINE_SECONDS = 0.05
+
+
+def last_lines_of(tail: str) -> str:
+    """The part that is reported. It is cut after decoding, which can triple the size, so that a report always fits."""
+    return "\n".join(tail.strip().splitlines()[-TAIL_LINES:]).encode()[-TAIL_BYTES:].decode(errors="ignore")
 
 
 @dataclass
@@ -40,13 +47,13 @@ class Output:
         # A thread, so that a slow reader of our output holds up the engine and not the heartbeats.
         spawn("engine output", self._copy, on_failure=exit_process)
 
-    async def take_last_lines(self) -> str:
-        """The end of a dead engine's output, for the report of its exit."""
+    async def take_tail(self) -> str:
+        """The end of a dead engine's output, once all of it has been passed on."""
         deadline = Deadline(DRAIN_SECONDS)
         while (self._readable(0) or self.is_copying or self._next_due()) and not deadline.has_passed:
             await asyncio.sleep(0.001)
         tail, self._tail = self._tail, b""
-        return "\n".join(tail.decode(errors="replace").strip().splitlines()[-TAIL_LINES:])
+        return tail.decode(errors="replace")
 
     def _readable(self, timeout: float | None) -> list[int]:
         return select.select(list(self._streams), [], [], timeout)[0]
@@ -65,7 +72,7 @@ class Output:
             self.is_copying = False
 
     def _pass_on(self, stream: _Stream, data: bytes) -> None:
-        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        self._tail = (self._tail + data)[-KEPT_BYTES:]
         data = stream.unfinished + data
         end = data.rfind(b"\n") + 1
         if not end and stream.due and (stream.due.has_passed or len(data) > CHUNK_BYTES):

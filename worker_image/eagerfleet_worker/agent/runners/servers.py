@@ -11,9 +11,12 @@ import psutil
 
 from eagerfleet_hooks import channel
 from eagerfleet_proto.control.membership import Membership
+from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_runtime.tasks import race, tick
 from eagerfleet_worker.agent.runners.base import End, Runner, exit_of, hung, new_incarnation
 from eagerfleet_worker.agent.runners.channel import BOOT, Linked, start_linked
+from eagerfleet_worker.agent.runners.children import Children
+from eagerfleet_worker.agent.state import State
 
 # Threads that only wait for a deadlocked one still use a little.
 MIN_BUSY_SHARE = 0.02
@@ -79,7 +82,7 @@ class Server(Runner):
             if not self._silence:
                 used = _processor_time(pid)
             passed = await tick(self.state.membership.heartbeat)
-            self._silence += passed
+            self._silence = 0.0 if self.state.is_paused else self._silence + passed
             if self._silence >= self.state.failure_timeout:
                 if _processor_time(pid) - used < MIN_BUSY_SHARE * self._silence and _is_asleep(pid):
                     return hung(f"neither answered nor worked for {self.state.failure_timeout:g} s")
@@ -111,7 +114,9 @@ class NumpyServer(Server):
         config = self.config
         self._seated_epoch = 0
         command = [*(config.python or [sys.executable]), "-P", "-m", "eagerfleet_worker.numpy_engine"]
-        return await start_linked(self.children, command, self.env)
+        link = await start_linked(self.children, command, self.env)
+        await link.send(self._configuration())
+        return link
 
     def _configuration(self) -> channel.Configure:
         everywhere = "::" if ":" in self.host else "0.0.0.0"
@@ -125,7 +130,7 @@ class NumpyServer(Server):
         )
 
     async def _instruct(self, link: Linked) -> None:
-        await link.send(self._configuration())
+        await self._admit_callers()
         state, sent = self.state, Membership()
         while True:
             await state.until(lambda: state.membership.epoch > sent.epoch)  # noqa: B023
@@ -134,6 +139,11 @@ class NumpyServer(Server):
             if not self._seated_epoch and state.slot and state.slot.incarnation == self._incarnation:
                 self._seated_epoch = sent.epoch
             await link.send(channel.Update(update.SerializeToString(), str(state.task or ""), state.peer_key))
+
+    async def _admit_callers(self) -> None:
+        """The engine checks its callers itself, and knows the holders of slots from the membership."""
+        if self._link:
+            await self._link.send(channel.Admit(list(self.state.neighbourhood.callers)))
 
     def _hear(self, message: channel.Message) -> None:
         super()._hear(message)
@@ -160,6 +170,10 @@ class NumpyServer(Server):
 
 class TensorFlowServer(Server):
     """Runs a stock TensorFlow server in the image's own Python."""
+
+    def __init__(self, state: State, config: AgentConfig, host: str, children: Children) -> None:
+        super().__init__(state, config, host, children)
+        self.guard_ports()
 
     async def _start(self) -> Linked:
         is_ours = self.config.is_local and importlib.util.find_spec("tensorflow")

@@ -9,6 +9,8 @@ from eagerfleet_proto.control import restart_budget
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Exit
 from eagerfleet_worker.agent.runners.base import SIGKILL_CODE, End, Runner
 from eagerfleet_worker.agent.runners.children import Children
+from eagerfleet_worker.agent.runners.masking import masked
+from eagerfleet_worker.agent.runners.output import last_lines_of
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
@@ -62,24 +64,24 @@ class Supervisor:
                 log.info("stopping the command, to start it again with the others")
             self._has_been_warm = self._has_been_warm or state.report.is_warm
             await runner.stop()
-            last_lines = await runner.children.output.take_last_lines()
+            tail = await runner.children.output.take_tail()
             if state.report.is_leaving:
                 return
             if end:
                 is_oom = end.code == SIGKILL_CODE and end.kind != Exit.HUNG and oom_kills() > kills
-                self._record(End(end.code, Exit.OUT_OF_MEMORY, "ran out of memory") if is_oom else end, last_lines)
+                self._record(End(end.code, Exit.OUT_OF_MEMORY, "ran out of memory") if is_oom else end, tail)
             state.say(incarnation=0, settled_epoch=0, engine_pid=0, exits=self._exits[-EXITS_REPORTED:])
             if end:
-                await state.until(self._may_restart, poll=POLL_SECONDS)
+                await self._back_off()
 
-    def _record(self, end: End, last_lines: str) -> None:
+    def _record(self, end: End, tail: str) -> None:
         record = Exit(
             number=self._exits[-1].number + 1 if self._exits else 1,
             attempt=self._state.report.attempt,
             code=end.code,
             kind=end.kind,
             message=f"its {self._runner.noun} {end.how}",
-            last_lines=last_lines,
+            last_lines=last_lines_of(masked(tail, self._runner.config.secrets, self._runner.env)),
             time=time.time(),
         )
         if not self._has_been_warm:
@@ -88,6 +90,11 @@ class Supervisor:
         recent = [each for each in self._exits if record.time - each.time < restart_budget.WINDOW_SECONDS]
         self._exits = [*recent, record]
 
-    def _may_restart(self) -> bool:
-        state, final_codes = self._state, self._runner.config.final_exit_codes
-        return restart_budget.may_restart(state.membership, state.task, self._exits, final_codes, time.time())
+    async def _back_off(self) -> None:
+        state, final_codes, began = self._state, self._runner.config.final_exit_codes, time.monotonic()
+
+        def is_over() -> bool:
+            delay = restart_budget.restart_delay(state.membership, state.task, self._exits, final_codes)
+            return time.monotonic() - began >= delay and not state.is_paused
+
+        await state.until(is_over, poll=POLL_SECONDS)

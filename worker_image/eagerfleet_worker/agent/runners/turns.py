@@ -15,7 +15,7 @@ async def await_turn(state: State, on_new_attempt: Callable[[], None]) -> Slot:
             if slot.attempt and state.report.attempt:
                 on_new_attempt()
             state.say(attempt=slot.attempt)
-        return slot if slot and not slot.is_held and not slot.is_leaving else None
+        return slot if slot and not slot.is_held and not slot.is_leaving and not state.is_paused else None
 
     state.say(is_warm=True)
     return await state.until(released)

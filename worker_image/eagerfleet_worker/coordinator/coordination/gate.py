@@ -8,7 +8,6 @@ from typing import Any
 
 import grpc
 
-from eagerfleet_proto import rpc
 from eagerfleet_proto.control import coordination_rpc, tokens
 from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code
@@ -58,7 +57,7 @@ class Gate:
         return method.served_by(serve)
 
     def _identify(self, metadata: dict[str, Any]) -> Caller:
-        subject = tokens.verify(self._key, rpc.token_in(metadata.items()))
+        subject = tokens.verify(self._key, tokens.proof_sent(metadata.items()))
         if subject is None:
             raise Refusal(Code.UNAUTHENTICATED, "the call needs this Cluster's token")
         return Caller(

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs.control_pb2 import Slot
 from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_runtime import tls
+from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.tasks import Background, cancel
 from eagerfleet_runtime.timing import Backoff, Deadline
 from eagerfleet_worker.common.key_table import Place, Table
@@ -76,7 +77,7 @@ class Store:
 
     def __init__(self, key: str, tasks: Background) -> None:
         self.table = Table()
-        self._key = key
+        self._authority = Authority(key)
         self._membership = Membership()
         # Zero unless this coordinator leads.
         self._term = 0
@@ -161,7 +162,7 @@ class Store:
                 claim.cancel()
 
     async def _claim(self, agent: Agent, term: int) -> Kept:
-        async with grpc.aio.insecure_channel(agent.address, rpc.CHANNEL_OPTIONS) as channel:
+        async with tls.aio_channel(agent.address, self._authority.token(agent.member), agent.member) as channel:
             backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
             while (kept := await self._call(agent, CLAIM.on(channel), ClaimRequest(term=term))) is None:
                 await asyncio.sleep(backoff.next())
@@ -169,7 +170,7 @@ class Store:
 
     async def _call(self, agent: Agent, method: Any, request: ClaimRequest | TableUpdate) -> Kept | None:
         """The keeper's answer, or None if the call failed."""
-        metadata = rpc.bearer(tokens.mint(self._key, agent.member))
+        metadata = tokens.bearer(self._authority.token(agent.member))
         try:
             kept: Kept = await method(request, metadata=metadata, timeout=CALL_SECONDS)
         except grpc.RpcError as error:
@@ -194,7 +195,7 @@ class Store:
 
     async def _feed(self, agent: Agent, copy: Copy) -> None:
         """Sends one keeper all that it lacks. Changes made during one call travel together in the next."""
-        async with grpc.aio.insecure_channel(agent.address, rpc.CHANNEL_OPTIONS) as channel:
+        async with tls.aio_channel(agent.address, self._authority.token(agent.member), agent.member) as channel:
             keep, is_whole = KEEP.on(channel), True
             backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
             while True:

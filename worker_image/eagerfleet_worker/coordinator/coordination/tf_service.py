@@ -32,7 +32,7 @@ class TensorFlowService:
     def __init__(self, key: str, hub: Hub) -> None:
         self._hub = hub
         # The same for every coordinator of the Cluster: a task that sees it change gives up.
-        self._leader = int(tokens.mint(key, "leader incarnation")[-15:], 16)
+        self._leader = int.from_bytes(tokens.derive(key, "leader incarnation")[:7])
         self._checked: tuple[object, Membership | None] = (None, None)
 
     def handlers(self, gate: Gate) -> list[grpc.GenericRpcHandler]:

@@ -7,6 +7,7 @@ from typing import NoReturn
 from eagerfleet_proto.rpc import Method, Received, Sent
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.tensorflow.tensors import Value
+from eagerfleet_worker.numpy_engine.admission import Admission
 from eagerfleet_worker.numpy_engine.agent_link import EngineConfig, Seat
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.concurrency.scope import Scope
@@ -24,6 +25,7 @@ class Engine:
 
     def __init__(self, config: EngineConfig, report_settled: Callable[[int], None]) -> None:
         self.host = Host(config)
+        self.admission = Admission(config.host)
         self._contexts = Contexts(self.host)
         self._server = Server(self.host.metrics.observe)
         self._seat_callbacks: list[Callable[[Seat], object]] = []
@@ -33,12 +35,12 @@ class Engine:
 
     def start(self) -> None:
         """Listens on the configured port, and serves in background threads."""
-        self._server.listen(self.host.config.host, self.host.config.port)
+        self._server.listen(self.host.config.host, self.host.config.port, self.admission.judge)
         threads.keep_running("closing idle contexts", self._collect_idle_contexts)
 
     def take_seat(self, seat: Seat) -> None:
         """Takes a new membership: hangs up on the tasks that have left, and tells the extensions."""
-        older = self.host.seat
+        older, self.admission.membership = self.host.seat, seat.membership
         self.host.take_seat(seat)
         for address in _held_addresses(older) - _held_addresses(seat):
             self.host.client.disconnect(address, "The task has left the Cluster")

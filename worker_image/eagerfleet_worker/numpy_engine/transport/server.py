@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 
 from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.status import Code, StatusError, invalid
+from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.numpy_engine import limits
 from eagerfleet_worker.numpy_engine.concurrency import threads
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise, as_status
@@ -29,8 +30,13 @@ Reply = Message | tuple[Buffer, ...]
 Handler = Callable[[Any, Scope], Reply | Promise[Any]]
 # Told the name of the method, the outcome and the seconds taken, for each request.
 Observer = Callable[[str, Code, float], None]
+# Whether to serve a connection, or None to be asked again in a moment.
+Judge = Callable[[socket.socket], bool | None]
 
 PREFACE_SECONDS = 20.0
+UNDECIDED_SECONDS = 3.0
+REJUDGE_SECONDS = 0.005
+MAX_UNDECIDED = 64
 _OPENING = frames.header_block((":status", "200"), ("content-type", "application/grpc"))
 _OK = frames.header_block(("grpc-status", "0"))
 
@@ -59,22 +65,34 @@ class Server:
         name = method.path.rpartition("/")[2]
         self.routes[method.path.encode()] = Route(name, method.request, method.shape == "stream_stream", handler)
 
-    def listen(self, host: str, port: int) -> None:
-        """Binds the port, and accepts connections in a background thread until the process ends."""
+    def listen(self, host: str, port: int, judge: Judge) -> None:
+        """Binds the port, and serves the connections that `judge` admits, until the process ends."""
         is_ipv6 = ":" in host
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET, backlog=4096, dualstack_ipv6=is_ipv6
         )
         threads.watch_loans()
-        threads.keep_running("accepting connections", lambda: self._accept(listener))
+        threads.keep_running("accepting connections", lambda: self._accept(listener, judge))
 
-    def _accept(self, listener: socket.socket) -> NoReturn:
+    def _accept(self, listener: socket.socket, judge: Judge) -> NoReturn:
+        undecided: list[tuple[socket.socket, Deadline]] = []
         while True:
+            listener.settimeout(REJUDGE_SECONDS if undecided else None)
             try:
-                _Caller(self).start(listener.accept()[0])
+                undecided.append((listener.accept()[0], Deadline(UNDECIDED_SECONDS)))
+            except TimeoutError:
+                pass
             except OSError as error:
                 log.warning("cannot take a connection: %s", error)
                 time.sleep(0.1)
+            waiting, undecided = undecided, []
+            for accepted, deadline in waiting:
+                if verdict := judge(accepted):
+                    _Caller(self).start(accepted)
+                elif verdict is None and not deadline.has_passed and len(undecided) < MAX_UNDECIDED:
+                    undecided.append((accepted, deadline))
+                else:
+                    accepted.close()
 
 
 class _Caller(Connection):
