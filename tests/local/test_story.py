@@ -55,7 +55,9 @@ def test_a_cluster_repairs_and_resizes_itself_under_one_client(run):
             assert all(pids(second).get(index, pid) == pid for index, pid in pids(status).items())
             context.wait_for_epoch(status["epoch"], timeout=60)
             compute_on(size - 1)
-    eventually(lambda: len(cluster.processes()) == 5, what="the coordinator, and two agents with their engines")
+    eventually(
+        lambda: len(cluster.processes()) == 6, what="the janitor, the coordinator, and two agents with their engines"
+    )
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
@@ -121,7 +123,7 @@ def test_edits_roll_suspend_and_resume_and_a_bad_one_changes_nothing(run):
 
     edit({"replicas": 2}, suspend=True)
     cluster.wait(lambda status: status["phase"] == "Suspended")
-    eventually(lambda: len(cluster.processes()) == 1, what="the coordinator alone")
+    eventually(lambda: len(cluster.processes()) == 2, what="the janitor and the coordinator alone")
     edit({"replicas": 2})
     assert cluster.ready()["epoch"] > rolled["epoch"]
 

@@ -196,7 +196,8 @@ def test_no_mutation_raises_anything_but_bad_input(load, data):
 def test_validate_prints_each_cluster_with_its_defaults():
     result = validate("-", *EXAMPLES, input=HEAD + "{jobs: {chief: {command: [x]}}}")
     first, *others = map(json.loads, result.stdout.splitlines())
-    assert first["spec"]["jobs"] == {"chief": {"replicas": 1, "spares": 0, "engine": "command", "command": ["x"]}}
+    defaults = {"replicas": 1, "spares": 0, "engine": "command", "restartPolicy": "OnFailure"}
+    assert first["spec"]["jobs"] == {"chief": defaults | {"command": ["x"]}}
     assert first["spec"].items() >= {"failureTimeout": "10s", "backoffLimit": 10, "restartScope": "Task"}.items()
     assert len(others) == len(EXAMPLES)
 

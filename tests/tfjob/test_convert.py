@@ -127,7 +127,9 @@ def scheduling(**policy):
 
 
 WARNINGS = {
-    "spec.successPolicy: dropped": tfjob({"Chief": replica(), "Worker": replica()}, successPolicy="AllWorkers"),
+    "spec.successPolicy: dropped": tfjob(
+        {"Chief": replica(), "Worker": replica(), "PS": replica()}, successPolicy="AllWorkers"
+    ),
     "spec.cleanPodPolicy: dropped": tfjob(cleanPodPolicy="All", runPolicy={"cleanPodPolicy": "None"}),
     "did you mean 'backoffLimit'": tfjob(runPolicy={"backofLimit": 1}),
     "is at most 1000": tfjob(runPolicy={"backoffLimit": 5000}),

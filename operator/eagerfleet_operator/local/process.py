@@ -46,6 +46,7 @@ class Process:
         self.label = label
         self._output = output
         self._is_draining = False
+        self._is_paused = False
         self._reaper = reaper
         self._token = env.get(variables.TOKEN)
         # In its own session, it gets no Ctrl-C from the terminal. It exits when its standard input closes.
@@ -100,7 +101,8 @@ class Process:
             asyncio.get_running_loop().add_reader(self._pipe, self._read)
 
     def _read(self) -> None:
-        if self._output.is_full and not self._is_draining:
+        self._is_paused = self._output.is_full and not self._is_draining
+        if self._is_paused:
             # The member's pipe then fills, and its program waits, as it would on a terminal.
             loop = asyncio.get_running_loop()
             loop.remove_reader(self._pipe)
@@ -120,7 +122,8 @@ class Process:
     def _show_progress(self, lines_before: int) -> None:
         """A progress bar never ends its line, so its latest state is passed on as a line now and then."""
         self._timer = None
-        if self._lines == lines_before or b"\r" in self._unfinished:
+        # While we do not read, the rest of the line may well be in the pipe.
+        if not self._is_paused and (self._lines == lines_before or b"\r" in self._unfinished):
             self._pass_on_unfinished()
         elif self._unfinished:
             self._timer = asyncio.get_running_loop().call_later(PROGRESS_SECONDS, self._show_progress, self._lines)

@@ -73,8 +73,8 @@ def _success_policy(spec: Fields, jobs: Jobs) -> str | None:
     if policy and chiefs:
         spec.warn("successPolicy", "dropped: beside a chief, a TFJob ignores it")
         policy = None
-    # Workers beside a chief and a `ps` only serve, so there a Cluster goes by the chief too.
-    if not policy and size(jobs, "worker") > (0 if chiefs else 1) and not (chiefs and size(jobs, "ps")):
+    # Workers by themselves all train, and beside both a chief and a `ps` they only serve. In between it is unclear.
+    if not policy and size(jobs, "worker") > (0 if chiefs else 1) and bool(chiefs) != bool(size(jobs, "ps")):
         leader = "the chief" if chiefs else "worker 0"
         spec.warn(
             "",

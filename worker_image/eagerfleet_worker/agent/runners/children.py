@@ -3,9 +3,8 @@
 import asyncio
 import os
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from eagerfleet_runtime import processes
 from eagerfleet_worker.agent.guard.port_guard import PortGuard
@@ -35,16 +34,18 @@ class Children:
 
     def start(self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
         """Starts a process in a group of its own. One that cannot be run ends at once, with a shell's code."""
-        launch: Callable[[], subprocess.Popen[bytes]] = partial(
-            subprocess.Popen,
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=self.output.stdout,
-            stderr=self.output.stderr,
-            pass_fds=pass_fds,
-            process_group=0,
-        )
+
+        def launch() -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=self.output.stdout,
+                stderr=self.output.stderr,
+                pass_fds=pass_fds,
+                process_group=0,
+            )
+
         try:
             process = self.guard.run(launch) if self.guard else launch()
         except OSError as error:
