@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Sent = TypeVar("Sent", bound=Message)
 Received = TypeVar("Received", bound=Message)
 
-MAX_CONTROL_MESSAGE_BYTES = 16 << 20
+MAX_CONTROL_MESSAGE_BYTES = 24 << 20
 CONNECT_TIMEOUT = "grpc.min_reconnect_backoff_ms"
 CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_CONTROL_MESSAGE_BYTES),

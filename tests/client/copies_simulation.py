@@ -18,6 +18,7 @@ from eagerfleet_proto.stubs.control_pb2 import Job, Slot
 from eagerfleet_worker.numpy_engine.agent_link import Seat
 from eagerfleet_worker.numpy_engine.concurrency.promise import Promise
 from eagerfleet_worker.numpy_engine.copies import holder, ops
+from eagerfleet_worker.numpy_engine.copies.names import Names
 from eagerfleet_worker.numpy_engine.copies.peers import NotYetError, Peers
 
 ZERO, ONE = np.array(0), np.array(1)
@@ -43,7 +44,7 @@ class Member:
         self.holder = holder.Holder(
             Peers(incarnation, call), lambda epoch: setattr(self, "settled", epoch), lambda: None
         )
-        self.ops = ops.Ops(self.holder)
+        self.ops = ops.Ops(self.holder, Names("a member of no Cluster"))
 
 
 @dataclass
@@ -189,7 +190,7 @@ class World:
     def ask(self, member, client):
         if not client.attrs:
             attrs = self.variable | {"client": client.number, "update": "AssignAddVariableOp", "is_repeat": True}
-            client.attrs = attrs | {"uid": int(member.ops.open(attrs | {"copies": self.copies}, [ZERO])[0])}
+            client.attrs = attrs | {"uid": int(member.ops.open(attrs | {"copies": self.copies, "uid": 0}, [ZERO])[0])}
             assert len({each.attrs["uid"] for each in self.clients if each.attrs}) == 1, "it was created twice"
         elif self.chance.random() < 0.7:
             member.ops.update(client.attrs | {"sequence": client.acknowledged + 1}, [ONE])

@@ -1,6 +1,7 @@
 """Variables with copies on real engines, under a membership that the test steers."""
 
 import random
+from contextlib import suppress
 
 import grpc
 import numpy as np
@@ -190,3 +191,18 @@ def test_large_values_of_any_type_arrive_whole(numpy_ctx, dtype):
         w.assign(value)
         np.testing.assert_array_equal(w.numpy(), value, strict=True)
         w.delete()
+
+
+@pytest.mark.parametrize(("name", "fault"), [("worker/0", "freeze"), ("worker/1", "freeze"), ("worker/0", "kill")])
+def test_calls_end_at_the_timeout_when_nobody_gives_a_holder_up(name, fault):
+    with Steered(worker=2) as engines, engines.connect(timeout=0.5) as ctx:
+        (w,) = eventually(lambda: opened_in_time(ctx))
+        getattr(engines[name], fault)()
+        for call in [in_background(w.numpy), *(in_background(w.assign_add, 1) for _ in range(3))]:
+            assert isinstance(call.exception(30), ef.DeadlineExceededError)
+        engines[name].kill()
+
+
+def opened_in_time(ctx):
+    with suppress(ef.DeadlineExceededError):
+        return [ctx.variable(0, name="w", device=T0, copies=2)]

@@ -112,7 +112,7 @@ def test_a_repeat_from_a_forgotten_client_is_not_applied(monkeypatch):
         "sequence": 1,
         "update": "AssignAddVariableOp",
     }
-    attrs["uid"] = int(member.ops.open(attrs | {"client": 0}, [ZERO])[0])
+    attrs["uid"] = int(member.ops.open(attrs | {"client": 0, "uid": 0}, [ZERO])[0])
     for client in range(3):
         member.ops.update(attrs | {"client": client, "is_repeat": False}, [ONE])
     with pytest.raises(StatusError, match="not known"):

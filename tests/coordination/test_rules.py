@@ -7,12 +7,13 @@ from eagerfleet_proto.control.coordination_rpc import MAX_GROUP_SIZE, MAX_KEY_BY
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import TableUpdate
-from eagerfleet_worker.common import key_table
-from eagerfleet_worker.common.key_table import BARRIERS, BUDGETS, KEYS, Table
 from eagerfleet_worker.common.refusal import Refusal
+from eagerfleet_worker.coordinator.coordination import keys as key_rules
+from eagerfleet_worker.coordinator.coordination import receipts
 from eagerfleet_worker.coordinator.coordination.barriers import MAX_OPEN_BARRIERS, Barriers, find_losses
+from eagerfleet_worker.coordinator.coordination.keepers import choose_agents
 from eagerfleet_worker.coordinator.coordination.lineups import Lineups
-from eagerfleet_worker.coordinator.coordination.store import choose_agents
+from eagerfleet_worker.coordinator.coordination.table import BARRIERS, BUDGETS, KEYS, RECEIPTS, Table
 from tests.coordination.memberships import changed, workers
 
 A, B, C = (Task("worker", number) for number in range(3))
@@ -25,22 +26,43 @@ def code_of(call, *arguments, **options):
     return refusal.value.code
 
 
-def test_a_retried_insert_succeeds_and_a_second_one_does_not():
-    keys = Table()
-    key_table.insert(keys, "a", b"1", 7, overwrite=False)
-    key_table.insert(keys, "a", b"1", 7, overwrite=False)
-    assert code_of(key_table.insert, keys, "a", b"1", 8, overwrite=False) == Code.ALREADY_EXISTS
-    assert keys.version == 1
+def test_a_retry_that_is_older_than_all_receipts_is_refused_and_not_applied():
+    table, applied = Table(), []
+    for ticket in range(BUDGETS[RECEIPTS] // 80):
+        receipts.apply_once(table, ticket, 0, 100.0, lambda: None)
+    assert code_of(receipts.apply_once, table, 0, 11, 110.0, lambda: applied.append("old")) == Code.UNKNOWN
+    for _ in range(2):
+        receipts.apply_once(table, 2**63, 5, 110.0, lambda: applied.append("recent"))
+    assert applied == ["recent"]
+
+
+def test_deleting_a_directory_looks_at_few_other_keys_and_spares_its_neighbours():
+    class Watched(str):
+        looks = 0
+
+        def __lt__(self, other):
+            Watched.looks += 1
+            return super().__lt__(other)
+
+        def startswith(self, *arguments):
+            Watched.looks += 1
+            return super().startswith(*arguments)
+
+    table = Table()
+    for key in [*(f"b/{number}" for number in range(3000)), "a", "a/1", "a/1/2", "a.", "a0", "a-/1"]:
+        table.put(KEYS, Watched(key), b"")
+    Watched.looks = 0
+    key_rules.delete(table, "a")
+    assert 0 < Watched.looks < 100
+    assert table.keys_below("")[:4] == ["a-/1", "a.", "a0", "b/0"]
 
 
 def test_keys_and_values_have_limits():
-    assert key_table.normalize("//a//b/") == "a/b"
-    assert key_table.normalize("k" * MAX_KEY_BYTES)
+    assert key_rules.normalize("//a//b/") == "a/b"
+    assert key_rules.normalize("k" * MAX_KEY_BYTES)
     for key in ("", "//", "é" * (MAX_KEY_BYTES // 2 + 1)):
-        assert code_of(key_table.normalize, key) == Code.INVALID_ARGUMENT
-    assert (
-        code_of(key_table.insert, Table(), "a", bytes(MAX_VALUE_BYTES + 1), 1, overwrite=False) == Code.INVALID_ARGUMENT
-    )
+        assert code_of(key_rules.normalize, key) == Code.INVALID_ARGUMENT
+    assert code_of(key_rules.insert, Table(), "a", bytes(MAX_VALUE_BYTES + 1), overwrite=False) == Code.INVALID_ARGUMENT
 
 
 def test_a_full_table_refuses_loses_nothing_and_takes_more_after_a_delete():
@@ -67,7 +89,7 @@ def test_a_full_table_fits_into_one_message(value_size):
     for space, budget in BUDGETS.items():
         for number in range(budget // value_size):
             try:
-                full.put(space, str(number), bytes(value_size), ticket=1)
+                full.put(space, str(number), bytes(value_size))
             except Refusal:
                 break
     assert sum(BUDGETS.values()) * 0.8 < TableUpdate(entries=full.entries()).ByteSize() < rpc.MAX_CONTROL_MESSAGE_BYTES

@@ -12,17 +12,19 @@ from eagerfleet_proto import rpc
 from eagerfleet_proto.control import coordination_rpc as methods
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
-from eagerfleet_proto.stubs.control_pb2 import Job, Settings, Slot
+from eagerfleet_proto.stubs.control_pb2 import Job, KeeperCall, Ledger, Settings, Slot
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import background, cancel
 from eagerfleet_worker.agent.keeper import Keeper
-from eagerfleet_worker.common.key_table import Table
 from eagerfleet_worker.coordinator.coordination import gate
 from eagerfleet_worker.coordinator.coordination.barriers import Barriers
+from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.coordination.store import SEARCHED
+from eagerfleet_worker.coordinator.coordination.table import Table
 from tests.coordination.memberships import changed, workers
 from tests.support.tls import AUTHORITY, CLIENT_TOKEN, KEY, listen
 
@@ -97,6 +99,23 @@ class Server:
 class Stage:
     def __init__(self, stack):
         self._stack = stack
+        self.recorded, self.operators_copy = Ledger(), TableCopy()
+
+    def operator(self):
+        line = OperatorLine()
+
+        def answer():
+            news = line.take_news()
+            if news.HasField("ledger"):
+                self.recorded = news.ledger
+                line.hear_record(news.ledger)
+            if kind := (call := news.keeper_call).WhichOneof("kind"):
+                kept = getattr(self.operators_copy, kind)(getattr(call, kind))
+                line.hear_answer(KeeperCall(id=call.id, answer=kept))
+
+        line.on_news = answer
+        line.hear_record(self.recorded)
+        return line
 
     async def keeper(self, member):
         return await Server().start(self._stack, Keeper(AUTHORITY.token(member)).handlers(), member)
@@ -107,7 +126,7 @@ class Stage:
         return await self.coordinator()
 
     async def coordinator(self):
-        service = Coordination(KEY, await self._stack.enter_async_context(background()))
+        service = Coordination(KEY, self.operator(), await self._stack.enter_async_context(background()))
         self.latest = await Server().start(self._stack, service.handlers())
         self._stack.push_async_callback(service.close)
         self.latest.service = service
@@ -165,6 +184,7 @@ async def test_a_member_speaks_only_for_its_present_slot(stage):
         code(await coordinator.call(methods.REPORT_ERROR, "member-0", task="worker/1", code=2)) == "PERMISSION_DENIED"
     )
     assert code(await coordinator.call(methods.JOIN)) == "PERMISSION_DENIED"
+    assert code(await coordinator.call(methods.NOTE_VARIABLE)) == "PERMISSION_DENIED"
     stage.change(0, member="")
     assert code(await coordinator.call(methods.LIST, "member-0")) == "PERMISSION_DENIED"
 
@@ -192,6 +212,79 @@ async def test_a_key_is_acknowledged_only_once_two_agents_hold_it(stage):
     await coordinator.service.close()
     stage.change(0, member="")
     assert await (await stage.coordinator()).keys() == {"a": b"1"}
+
+
+@staged
+async def test_a_key_waits_for_the_holder_of_a_vacant_slot_and_reads_and_barriers_do_not(stage):
+    coordinator = await stage.cluster(2)
+    await coordinator.call(methods.INSERT, key="old")
+    waiting = coordinator.arrive(0)
+    await coordinator.has_arrivals(1)
+    stage.change(1, member="", incarnation=0, loss="evicted")
+    assert (await waiting).details() == "worker/1 was lost: evicted"
+    assert await coordinator.keys() == {"old": b""}
+    inserting = asyncio.create_task(coordinator.call(methods.INSERT, key="new"))
+    assert not (await asyncio.wait([inserting], timeout=0.2))[0]
+    stage.change(1, member="member-7", agent_address=(await stage.keeper("member-7")).address)
+    assert code(await inserting) == "OK"
+    await coordinator.service.close()
+    stage.change(0, member="")
+    stage.change(0, member="member-8", agent_address=(await stage.keeper("member-8")).address)
+    assert sorted(await (await stage.coordinator()).keys()) == ["new", "old"]
+
+
+@staged
+async def test_a_keeper_that_may_lack_the_latest_writes_does_not_pass_for_all(stage):
+    coordinator = await stage.cluster(5)
+    await coordinator.call(methods.INSERT, key="a", value=b"old")
+    stage.keepers[2].switch.on.clear()
+    await coordinator.call(methods.INSERT, key="a", value=b"new", overwrite=True)
+    await coordinator.service.close()
+    stage.keepers[2].switch.on.set()
+    for index in (0, 1):
+        stage.change(index, member="")
+    for _ in range(2):
+        coordinator = await stage.successor()
+        assert code(await coordinator.call(methods.TRY_GET, key="a")) == "DATA_LOSS"
+    await coordinator.call(methods.RESET_LOST)
+    assert await (await stage.successor()).keys() == {}
+
+
+@staged
+async def test_former_keepers_do_not_pass_for_the_present_ones(stage):
+    await stage.cluster(6)
+    whole = stage.membership
+    for index in range(3):
+        stage.change(index, member="")
+    coordinator = await stage.successor()
+    await coordinator.call(methods.INSERT, key="a", value=b"old")
+    stage.membership = replace(whole, epoch=10)
+    coordinator.service.on_membership(stage.membership)
+    await until(lambda: len(coordinator.service._hub.store._copies) == 3)
+    await coordinator.call(methods.INSERT, key="a", value=b"new", overwrite=True)
+    await coordinator.service.close()
+    for index in range(3):
+        stage.change(index, member="")
+    assert code(await (await stage.coordinator()).call(methods.TRY_GET, key="a")) == "DATA_LOSS"
+
+
+@staged
+async def test_a_retried_write_does_not_undo_a_later_one(stage):
+    coordinator = await stage.cluster()
+    writes = [
+        (methods.INSERT, {"key": "overwritten", "value": b"first", "overwrite": True}),
+        (methods.INSERT, {"key": "deleted"}),
+        (methods.DELETE, {"key": "inserted"}),
+    ]
+    for ticket, (method, fields) in enumerate(writes, 1):
+        await coordinator.call(method, ticket=ticket, **fields)
+    await coordinator.call(methods.INSERT, key="overwritten", value=b"later", overwrite=True)
+    await coordinator.call(methods.DELETE, key="deleted")
+    await coordinator.call(methods.INSERT, key="inserted")
+    coordinator = await stage.successor()
+    for ticket, (method, fields) in enumerate(writes, 1):
+        assert code(await coordinator.call(method, ticket=ticket, **fields)) == "OK"
+    assert await coordinator.keys() == {"overwritten": b"later", "inserted": b""}
 
 
 @staged

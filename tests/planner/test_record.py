@@ -38,6 +38,7 @@ def as_format_1(record):
     assert not new.pop("group_failed_at")
     assert not any(each.pop("ends_attempt") for each in new["failures"])
     assert all(job.pop("restartPolicy") == "OnFailure" for job in new["spec"]["jobs"].values())
+    assert not any(new.pop("ledger").values())
     for name in ("protocol", "restart", "launches"):
         del new[name]
     new["setbacks"] = {job: [each["times"], each["cause"]] for job, each in new.pop("start_failures").items()}

@@ -3,6 +3,7 @@
 import os
 import secrets
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -51,12 +52,12 @@ class CoordinatorCalls:
         """
         metadata = [*self._metadata, (coordination_rpc.TICKET, str(secrets.randbits(64)))]
         last_error = "no answer"
-        backoff = redial_backoff()
+        backoff, began, age = redial_backoff(), time.monotonic(), 0
         while (left := deadline.left) and is_wanted():
             channel, is_reusable = self._take(), False
             try:
                 method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
-                answer = method(request(), min(left, ATTEMPT_SECONDS), tuple(metadata))
+                answer = method(request(), min(left, ATTEMPT_SECONDS), (*metadata, (coordination_rpc.AGE, str(age))))
                 is_reusable = True
                 return answer
             except grpc.RpcError as error:
@@ -73,6 +74,7 @@ class CoordinatorCalls:
                     raise
             finally:
                 self._give_back(channel, is_reusable)
+            age = int((time.monotonic() - began) * 1000) + 1
         raise TimeoutError(last_error)
 
     def close(self) -> None:

@@ -100,6 +100,10 @@ class Coordination:
         """Deletes the key, if it exists, and all below it."""
         self._call(methods.DELETE, pb.KeyRequest(key=key), timeout)
 
+    def reset_lost(self, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        """Accepts the loss of keys and of variables with copies, so that they can be made anew. The rest stays."""
+        self._call(methods.RESET_LOST, pb.Nothing(), timeout)
+
     def barrier(
         self, name: str, tasks: str | Iterable[str] = (), *, timeout: float = DEFAULT_TIMEOUT, as_task: str = ""
     ) -> None:

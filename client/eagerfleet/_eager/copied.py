@@ -6,24 +6,30 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from eagerfleet._eager import remote
 from eagerfleet._eager.dispatch import Dispatcher
+from eagerfleet._eager.fleet import Fleet
 from eagerfleet._eager.lanes import Pending
-from eagerfleet._eager.link import OUTAGES
+from eagerfleet._eager.link import OUTAGES, UNKNOWN_CONTEXT, Link
 from eagerfleet._eager.op import Op
 from eagerfleet._eager.tensor import LOCAL, Tensor
 from eagerfleet._eager.variable import Variable
-from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError, VariableLostError
+from eagerfleet._errors import DeadlineExceededError, Error, OpError, TaskLostError, VariableLostError, reported
 from eagerfleet_proto.control import copies_rpc
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.status import Code
+from eagerfleet_proto.tensorflow import eager_rpc, tensors
 from eagerfleet_proto.tensorflow.names import cpu_of
 from eagerfleet_proto.tensorflow.tensors import Array
 from eagerfleet_runtime.timing import Deadline
 
 # How long to wait for this client's membership, when a task names a leader that it does not show.
 CATCH_UP_SECONDS = 0.05
+
+# The uids of the variables whose loss each context has been told of, by home and name. It may make those anew.
+_known_losses: WeakKeyDictionary[Fleet, dict[tuple[Task, str | None], int]] = WeakKeyDictionary()
 
 
 class CopiedVariable(Variable):
@@ -43,8 +49,11 @@ class CopiedVariable(Variable):
         self._sequence = itertools.count(1)
         # The holders remember only a client's last number, so it has one update under way at a time.
         self._updating = threading.Lock()
-        value = self._fetched(initial)
-        self._attrs["uid"] = int(self._ask(copies_rpc.OPEN_OP, [value], copies=copies, client=self._client)[0])
+        self._losses = _known_losses.setdefault(self._fleet, {})
+        lost = self._losses.get((self._home, self.name), 0)
+        (uid,) = self._ask(copies_rpc.OPEN_OP, [self._fetched(initial)], copies=copies, client=self._client, uid=lost)
+        self._attrs["uid"] = int(uid)
+        self._losses.pop((self._home, self.name), None)
 
     def delete(self) -> None:
         """Frees all copies, once this context's async ops have run."""
@@ -70,9 +79,14 @@ class CopiedVariable(Variable):
     def _update(self, op: str, value: Tensor) -> None:
         def work() -> list[Array]:
             inputs = [self._fetched(plain)]
-            with self._updating:
-                sequence = next(self._sequence)
-                return self._ask(copies_rpc.UPDATE_OP, inputs, update=op, client=self._client, sequence=sequence)
+            deadline = Deadline(self._fleet.terms.timeout)
+            if not self._updating.acquire(timeout=deadline.left):
+                raise DeadlineExceededError(f"{self!r} was busy with other threads' updates for {deadline.seconds:g} s")
+            try:
+                attrs = {"update": op, "client": self._client, "sequence": next(self._sequence)}
+                return self._ask(copies_rpc.UPDATE_OP, inputs, deadline, **attrs)
+            finally:
+                self._updating.release()
 
         self._refuse_tracing()
         plain = self.dispatcher.off_custom_device(value)
@@ -90,9 +104,9 @@ class CopiedVariable(Variable):
         if self.dispatcher.scope.trace is not None:
             raise Error(f"{self!r} has copies, so a traced function cannot use it: pass it `variable.read()`")
 
-    def _ask(self, name: str, inputs: Sequence[Array], **attrs: Any) -> list[Array]:
+    def _ask(self, name: str, inputs: Sequence[Array], deadline: Deadline | None = None, **attrs: Any) -> list[Array]:
         fleet = self._fleet
-        deadline = Deadline(fleet.terms.timeout)
+        deadline = deadline or Deadline(fleet.terms.timeout)
         is_repeat, obstacle = False, "no `numpy` task runs"
         while not deadline.has_passed:
             membership = fleet.membership
@@ -101,14 +115,22 @@ class CopiedVariable(Variable):
             try:
                 if task is not None and (link := fleet.running_link(task, deadline)):
                     is_repeat = True
-                    outputs = remote.evaluate(link, op, inputs, cpu_of(task))
+                    outputs = _evaluate(link, op, inputs, deadline)
                     self._leader = task
                     return outputs
             except TaskLostError as error:
                 obstacle = str(error)
                 continue
             except OpError as error:
-                obstacle = self._follow(error)
+                if error.code == Code.DATA_LOSS:
+                    raise self._lost(name, error) from None
+                if error.code in (*OUTAGES, Code.DEADLINE_EXCEEDED):
+                    obstacle = f"{task} does not answer: {error.message}"
+                    self._catch_up(membership)
+                    continue
+                if (leader := copies_rpc.referred_task(error.code, error.message)) is None:
+                    raise
+                self._leader, obstacle = leader, error.message
             if not _runs(membership, self._leader):
                 self._catch_up(membership)
         raise DeadlineExceededError(
@@ -125,17 +147,32 @@ class CopiedVariable(Variable):
         running = (task for task in membership.slots if _runs(membership, task))
         return min(running, key=lambda task: (task.job != self._home.job, task < self._home, task), default=None)
 
-    def _follow(self, error: OpError) -> str:
-        """Takes the way that an error points to, or raises it."""
-        if error.code == Code.DATA_LOSS:
-            raise VariableLostError(
-                f"all copies of {self!r} are gone: their tasks were lost, or it was deleted"
-            ) from None
-        if task := copies_rpc.referred_task(error.code, error.message):
-            self._leader = task
-        elif error.code not in OUTAGES:
-            raise error
-        return error.message
+    def _lost(self, op: str, error: OpError) -> VariableLostError:
+        if op == copies_rpc.OPEN_OP:
+            return VariableLostError(f"{self!r} was not made anew: {error.message}")
+        if op != copies_rpc.DELETE_OP:
+            self._losses[self._home, self.name] = self._attrs["uid"]
+        return VariableLostError(f"all copies of {self!r} are gone: their tasks were lost, or it was deleted")
+
+
+def _evaluate(link: Link, op: Op, inputs: Sequence[Array], deadline: Deadline) -> list[Array]:
+    """Runs an op within the deadline. Other ops may take `op_timeout`, and wait to hear what became of their task."""
+    if sum(value.nbytes for value in inputs) >= eager_rpc.MAX_MESSAGE_BYTES:
+        raise OpError(Code.RESOURCE_EXHAUSTED, f"{op.name}: one message holds less than 2 GiB of inputs")
+    request = link.new_request()
+    operation = request.queue.add().operation
+    operation.CopyFrom(op.message)
+    operation.id, operation.device = eager_rpc.INLINE_OP_ID, str(cpu_of(link.task))
+    for value in inputs:
+        tensors.encode(value, operation.op_inputs.add().tensor)
+    try:
+        response = link._call(eager_rpc.ENQUEUE, request, deadline, waits=False)
+    except OpError as error:
+        if UNKNOWN_CONTEXT in error.message:
+            link.probe(deadline, waits=False)
+        raise
+    with reported():
+        return [tensors.decode_array(tensor) for tensor in response.queue_response[-1].tensor]
 
 
 def _runs(membership: Membership, task: Task) -> bool:

@@ -27,6 +27,7 @@ for command in (
     change.scale,
     change.replace,
     coordination.barrier,
+    coordination.reset_lost,
     operator.operator,
 ):
     app.command()(command)

@@ -105,6 +105,14 @@ def delete(
         coordination.delete(key, timeout=timeout)
 
 
+def reset_lost(
+    timeout: Timeout = DEFAULT_TIMEOUT, cluster: Cluster = None, namespace: Namespace = None, context: Context = None
+) -> None:
+    """Accepts the loss of keys and variables, so that they can be made anew. What was not lost stays."""
+    with _coordination(cluster, namespace, context) as coordination:
+        coordination.reset_lost(timeout=timeout)
+
+
 def barrier(
     name: Annotated[str, typer.Argument(help="The barrier's.", callback=_check_text)],
     among: Annotated[list[str] | None, typer.Argument(help="Each JOB or JOB/INDEX. By default the task's job.")] = None,

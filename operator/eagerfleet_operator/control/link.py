@@ -7,12 +7,14 @@ from typing import Any
 
 import grpc
 
+from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.contact import contact_after
 from eagerfleet_proto.control.membership import Membership
+from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.probe import Reach, probe
@@ -26,20 +28,29 @@ class Link:
     """Sends committed records to the coordinator, and gathers its sightings and the requests that it relays."""
 
     def __init__(
-        self, member: str, address: str, token: str, record: Record, changed: asyncio.Event, tasks: Background
+        self,
+        member: str,
+        address: str,
+        token: str,
+        record: Record,
+        table: TableCopy,
+        changed: asyncio.Event,
+        tasks: Background,
     ) -> None:
         self.member = member
         self.contact: pb.Contact = pb.CONTACT_AWAITED
         self.is_refusing = False
         self.sightings: dict[str, pb.Sighting] = {}
         self.requests: deque[pb.Request] = deque(maxlen=MAX_QUEUED)
+        self.ledger: Ledger | None = None
+        self._table = table
         self._address = address
         self._token = token
         self._changed = changed
         self._record = record
         self._membership = membership_of(record)
         self._surroundings = pb.Surroundings()
-        self._answers: deque[pb.Answer] = deque(maxlen=MAX_QUEUED)
+        self._answers: deque[pb.ToCoordinator] = deque(maxlen=MAX_QUEUED)
         self._has_news = asyncio.Event()
         self._has_stream = False
         self._silence = 0.0
@@ -62,7 +73,7 @@ class Link:
 
     def answer(self, answer: pb.Answer) -> None:
         """Sends the answer to a request."""
-        self._answers.append(answer)
+        self._answers.append(pb.ToCoordinator(answer=answer))
         self._has_news.set()
 
     def close(self) -> None:
@@ -112,8 +123,17 @@ class Link:
             self.requests.extend(message.requests)
             self._has_stream, self._silence = True, 0.0
             self._update_contact()
-            if message.sightings or message.requests:
+            if message.HasField("keeper_call"):
+                self._keep(message.keeper_call)
+            if message.HasField("ledger"):
+                self.ledger = Ledger.of(message.ledger)
+            if message.sightings or message.requests or message.HasField("ledger"):
                 self._changed.set()
+
+    def _keep(self, call: pb.KeeperCall) -> None:
+        kept = self._table.claim(call.claim) if call.HasField("claim") else self._table.keep(call.keep)
+        self._answers.append(pb.ToCoordinator(keeper_answer=pb.KeeperCall(id=call.id, answer=kept)))
+        self._has_news.set()
 
     async def _speak(self, call: Any) -> None:
         # When the call ends, the reader is the one to say so.
@@ -129,7 +149,11 @@ class Link:
                 members = admitted(record)
                 update = membership.changes_since(sent)
                 roster = pb.Roster(
-                    revision=record.revision, update=update, members=members, next_serial=record.next_serial
+                    revision=record.revision,
+                    update=update,
+                    members=members,
+                    next_serial=record.next_serial,
+                    ledger=record.ledger.to_message(),
                 )
                 await call.write(pb.ToCoordinator(roster=roster))
                 sent, revision = membership, record.revision
@@ -138,5 +162,5 @@ class Link:
                 described = self._surroundings
                 await call.write(pb.ToCoordinator(surroundings=described))
             while self._answers:
-                await call.write(pb.ToCoordinator(answer=self._answers.popleft()))
+                await call.write(self._answers.popleft())
             await woken(self._has_news, None)

@@ -19,6 +19,7 @@ from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.control.version import PROTOCOL
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, Surroundings
 from eagerfleet_runtime.probe import Reach
@@ -50,6 +51,7 @@ class _Loop:
         self._requests = Requests(backend)
         self._link: Link | None = None
         self._clock_offset = time.time() - time.monotonic()
+        self._table = TableCopy()
 
     async def make_pass(self) -> float:
         """Returns how long the next pass may wait, if nothing happens."""
@@ -91,9 +93,13 @@ class _Loop:
         if self._link and (not member or member.name != self._link.member):
             self._link.close()
             self._link = None
+        if not member and not self._record.is_active:
+            self._table = TableCopy()
         pod = self._backend.pods().get(member.name) if member else None
         if member and pod and pod.address and not self._link:
-            self._link = Link(member.name, pod.address, self._token, self._record, self._backend.changed, self._tasks)
+            self._link = Link(
+                member.name, pod.address, self._token, self._record, self._table, self._backend.changed, self._tasks
+            )
         if self._link and pod:
             clients, own_node = self._backend.client_networks(), self._backend.node
             self._link.describe(
@@ -112,6 +118,7 @@ class _Loop:
             refusals=self._actions.observe(),
             coordinator=contact,
             sightings=sightings,
+            ledger=link.ledger if link else None,
             answering=self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),
             refusing=self._prober.those(Reach.REFUSES) | ({link.member} if link and link.is_refusing else set()),

@@ -27,7 +27,8 @@ class Draft:
         # What a new member of each job is started with.
         self.wanted = {job: launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
         # Its launches, members, slots and failures are out of date until `finish`. Use the attributes below.
-        self.record = replace(shifted(observed.record, observed.clock_step), spec=spec)
+        record = shifted(observed.record, observed.clock_step)
+        self.record = replace(record, spec=spec, ledger=observed.ledger or record.ledger)
         self.members = {member.name: member for member in self.record.members if not member.is_stopping}
         self.stopping = {member.name: member for member in self.record.members if member.is_stopping}
         # Change it only through `put` and `remove`.
@@ -160,7 +161,8 @@ class Draft:
     def has_changed_membership(self) -> bool:
         """Whether this pass needs a new epoch so far."""
         old = self.observed.record
-        if old.spec == self.spec and old.restart == self.record.restart and old.slots == tuple(self.slots.values()):
+        is_same = (old.spec, old.restart, old.ledger) == (self.spec, self.record.restart, self.record.ledger)
+        if is_same and old.slots == tuple(self.slots.values()):
             return False
         return membership_of(old) != membership_of(self._assembled())
 

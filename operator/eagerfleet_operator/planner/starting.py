@@ -45,6 +45,10 @@ def _stop(draft: Draft, cause: Cause) -> None:
     for member in list(draft.members.values()):
         if not (member.is_coordinator and draft.observed.is_local):
             retire(draft, member.name, cause)
+    if draft.record.ledger.has_keys and not draft.observed.is_local:
+        # Every program starts afresh, and inserts its keys again. A variable's value cannot be made again so.
+        draft.warn(cause.reason, "the Cluster's keys go with its tasks")
+        draft.record = replace(draft.record, ledger=replace(draft.record.ledger, has_keys=False, are_keys_lost=False))
 
 
 def _has_stopped(draft: Draft, may_run: bool) -> bool:

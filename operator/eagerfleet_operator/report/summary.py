@@ -23,6 +23,9 @@ def summarise(now: float, observed: Observed) -> Status:
     """The status of the observed record."""
     record, states = observed.record, states_of(observed)
     phase, cause = diagnose(now, observed, states)
+    if losses := record.ledger.losses:
+        reason = Reason.DATA_LOST if cause.reason is Reason.READY else cause.reason
+        cause = Cause(reason, f"{cause.message}; lost, and not yet reset: {losses}")
     return Status(
         name=record.name,
         phase=phase,
@@ -52,6 +55,8 @@ def concerns(observed: Observed, status: Status) -> Concerns:
             found[job, cause.reason] = Note(cause.reason, f"{who} cannot start: {cause.message}", is_warning=True)
     for job, note in _exposures(observed).items():
         found[job, Reason.PORT_OPEN] = Note(Reason.PORT_OPEN, f"{job}: {note}", is_warning=True)
+    if losses := observed.record.ledger.losses:
+        found["", Reason.DATA_LOST] = Note(Reason.DATA_LOST, f"lost: {losses}", is_warning=True)
     if (reason := Reason(status.reason)) in NOTEWORTHY:
         found["", reason] = Note(reason, status.message, is_warning=reason is not Reason.READY)
     return found

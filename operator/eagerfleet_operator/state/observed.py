@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.members import MemberState
 from eagerfleet_operator.state.reasons import Cause
 from eagerfleet_operator.state.record import Record
@@ -49,6 +50,8 @@ class Observed:
     # How the operator hears the record's coordinator. Sightings are empty unless it does.
     coordinator: Contact = CONTACT_AWAITED
     sightings: Mapping[str, Sighting] = field(default_factory=dict)
+    # The latest from that coordinator, once it has found the keys.
+    ledger: Ledger | None = None
     # What the operator's own probes found, for members that are out of touch.
     answering: frozenset[str] = frozenset()
     unanswering: frozenset[str] = frozenset()

@@ -110,6 +110,11 @@ class Reason(enum.StrEnum):
         Payer.NOBODY,
         "Check the network between the two, and any NetworkPolicy. `eagerfleet replace` moves a task.",
     )
+    DATA_LOST = (
+        "DataLost",
+        Payer.NOBODY,
+        "Run `eagerfleet reset-lost` to accept the loss, and then restore the keys and variables or make them anew.",
+    )
     BRAKING = (
         "Braking",
         Payer.NOBODY,

@@ -9,6 +9,7 @@ from pydantic import Field
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.launch import Launch
+from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control.version import PROTOCOL
@@ -96,6 +97,7 @@ class Record:
     start_failures: dict[str, StartFailures] = field(default_factory=dict)
     # No task is judged by its silence until then.
     brake_until: float | None = None
+    ledger: Ledger = field(default=Ledger())
 
     @property
     def coordinator(self) -> Member | None:

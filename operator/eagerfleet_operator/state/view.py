@@ -47,6 +47,7 @@ def membership_of(record: Record) -> Membership:
         failure_timeout=seconds(spec.failure_timeout),
         backoff_limit=spec.backoff_limit,
         restarts_together=spec.restart_scope == "Cluster",
+        resets=record.ledger.resets,
     )
     return Membership(record.uid, record.epoch, jobs, slots, settings)
 

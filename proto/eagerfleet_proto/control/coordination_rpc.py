@@ -5,6 +5,8 @@ from eagerfleet_proto.stubs import coordination_pb2 as pb
 
 # Random for each call and the same in its retries, so that the call takes effect once.
 TICKET = "eagerfleet-ticket"
+# In a retry, the milliseconds since the first attempt.
+AGE = "eagerfleet-age"
 # Which start of its command a member speaks for.
 INCARNATION = "eagerfleet-incarnation"
 # The jobs that a stock TensorFlow task coordinates with, separated by commas.
@@ -31,6 +33,8 @@ STATES = Method(_SERVICE + "States", pb.StatesRequest, pb.TaskStates)
 REPORT_ERROR = Method(_SERVICE + "ReportError", pb.ErrorReport, pb.Nothing)
 AWAIT_ERROR = Method(_SERVICE + "AwaitError", pb.AwaitErrorRequest, pb.TaskStates)
 JOIN = Method(_SERVICE + "Join", pb.JoinRequest, pb.Lineup)
+RESET_LOST = Method(_SERVICE + "ResetLost", pb.Nothing, pb.Nothing)
+NOTE_VARIABLE = Method(_SERVICE + "NoteVariable", pb.VariableNote, pb.Nothing)
 
 CLAIM = Method("/eagerfleet.v1.Keeper/Claim", pb.ClaimRequest, pb.Kept)
 KEEP = Method("/eagerfleet.v1.Keeper/Keep", pb.TableUpdate, pb.Kept)

@@ -10,7 +10,8 @@ from eagerfleet_proto.stubs import copies_pb2 as pb
 STORE = Method("/eagerfleet.v1.Copies/Store", pb.StoreRequest, pb.StoreResponse)
 FIND = Method("/eagerfleet.v1.Copies/Find", pb.FindRequest, pb.FindResponse)
 
-# All have the attributes `home`, `shared_name` and `epoch`, and all but the first the `uid` that the first returns.
+# All have the attributes `home`, `shared_name`, `epoch` and the `uid` that the first returns. The first itself is given
+# the `uid` of a variable that the client knows to be lost, or zero.
 OPEN_OP = "OpenCopiedVariable"
 READ_OP = "ReadCopiedVariable"
 UPDATE_OP = "UpdateCopiedVariable"

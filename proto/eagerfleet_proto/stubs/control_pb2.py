@@ -12,61 +12,66 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from eagerfleet_proto.stubs import coordination_pb2 as eagerfleet__proto_dot_stubs_dot_coordination__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$eagerfleet_proto/stubs/control.proto\x12\reagerfleet.v1\"\xf6\x02\n\x04Slot\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0e\n\x06member\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x13\n\x0bincarnation\x18\x05 \x01(\x06\x12\x15\n\ragent_address\x18\x06 \x01(\t\x12\x0c\n\x04node\x18\x07 \x01(\t\x12\x0c\n\x04loss\x18\x08 \x01(\t\x12\x13\n\x0bstable_port\x18\t \x01(\r\x12\x12\n\nis_leaving\x18\n \x01(\x08\x12\x13\n\x0bis_finished\x18\x0b \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x0c \x01(\r\x12\x0f\n\x07is_held\x18\r \x01(\x08\x12\x11\n\tfailed_at\x18\x0e \x03(\x01\x12\x15\n\rexits_counted\x18\x0f \x01(\r\x12\x0e\n\x06\x65ngine\x18\x10 \x01(\t\x12\x1d\n\x15successor_incarnation\x18\x11 \x01(\x06\x12\x19\n\x11successor_address\x18\x12 \x01(\t\x12\x15\n\rpauses_lifted\x18\x1e \x01(\r\"^\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\x13\n\x0bis_unlisted\x18\x04 \x01(\x08\x12\x16\n\x0enever_restarts\x18\x05 \x01(\x08\"U\n\x08Settings\x12\x17\n\x0f\x66\x61ilure_timeout\x18\x01 \x01(\x01\x12\x15\n\rbackoff_limit\x18\x02 \x01(\r\x12\x19\n\x11restarts_together\x18\x03 \x01(\x08\"\xb3\x01\n\x10MembershipUpdate\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x12\n\nbase_epoch\x18\x03 \x01(\x04\x12 \n\x04jobs\x18\x04 \x03(\x0b\x32\x12.eagerfleet.v1.Job\x12\"\n\x05slots\x18\x05 \x03(\x0b\x32\x13.eagerfleet.v1.Slot\x12)\n\x08settings\x18\x06 \x01(\x0b\x32\x17.eagerfleet.v1.Settings\"\x80\x01\n\x06Notice\x12/\n\x06update\x18\x01 \x01(\x0b\x32\x1f.eagerfleet.v1.MembershipUpdate\x12\x10\n\x08peer_key\x18\x02 \x01(\x0c\x12\x33\n\rneighbourhood\x18\x03 \x01(\x0b\x32\x1c.eagerfleet.v1.Neighbourhood\"h\n\rNeighbourhood\x12\x0f\n\x07\x63\x61llers\x18\x01 \x03(\t\x12\x18\n\x10\x63oordinator_node\x18\x02 \x01(\t\x12\x15\n\roperator_node\x18\x03 \x01(\t\x12\x15\n\roperator_host\x18\x04 \x01(\t\"X\n\x0cSurroundings\x12\x17\n\x0f\x63lient_networks\x18\x01 \x03(\t\x12\x18\n\x10\x63oordinator_node\x18\x02 \x01(\t\x12\x15\n\roperator_node\x18\x03 \x01(\t\"\x0f\n\rFollowRequest\"\xd6\x01\n\x04\x45xit\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12&\n\x04kind\x18\x08 \x01(\x0e\x32\x18.eagerfleet.v1.Exit.Kind\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x12\n\nlast_lines\x18\x06 \x01(\t\x12\x0c\n\x04time\x18\x07 \x01(\x01\">\n\x04Kind\x12\n\n\x06\x45XITED\x10\x00\x12\r\n\tSIGNALLED\x10\x01\x12\x08\n\x04HUNG\x10\x02\x12\x11\n\rOUT_OF_MEMORY\x10\x03J\x04\x08\x04\x10\x05\"\xb8\x02\n\x0b\x41gentReport\x12\x15\n\ragent_address\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07is_warm\x18\x03 \x01(\x08\x12\x13\n\x0bincarnation\x18\x04 \x01(\x06\x12\r\n\x05\x65poch\x18\x05 \x01(\x04\x12\x15\n\rsettled_epoch\x18\x06 \x01(\x04\x12\x12\n\nis_leaving\x18\x07 \x01(\x08\x12\"\n\x05\x65xits\x18\x08 \x03(\x0b\x32\x13.eagerfleet.v1.Exit\x12\x0f\n\x07reached\x18\t \x03(\t\x12\x11\n\tunreached\x18\n \x03(\t\x12\x12\n\nengine_pid\x18\x0b \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x0c \x01(\r\x12\x12\n\nhas_copies\x18\r \x01(\x08\x12\x0e\n\x06pauses\x18\x14 \x01(\r\x12\x10\n\x08\x65xposure\x18\x15 \x01(\t\"o\n\x08Sighting\x12\x0e\n\x06member\x18\x01 \x01(\t\x12\'\n\x07\x63ontact\x18\x02 \x01(\x0e\x32\x16.eagerfleet.v1.Contact\x12*\n\x06report\x18\x03 \x01(\x0b\x32\x1a.eagerfleet.v1.AgentReport\"q\n\x06Roster\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12/\n\x06update\x18\x02 \x01(\x0b\x32\x1f.eagerfleet.v1.MembershipUpdate\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x13\n\x0bnext_serial\x18\x04 \x01(\x04\"\x89\x02\n\x07Request\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1d.eagerfleet.v1.Request.StatusH\x00\x12-\n\x05scale\x18\x02 \x01(\x0b\x32\x1c.eagerfleet.v1.Request.ScaleH\x00\x12\x31\n\x07replace\x18\x03 \x01(\x0b\x32\x1e.eagerfleet.v1.Request.ReplaceH\x00\x12\n\n\x02id\x18\x0f \x01(\x04\x1a&\n\x05Scale\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08replicas\x18\x02 \x01(\r\x1a%\n\x07Replace\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x1a\x08\n\x06StatusB\x06\n\x04kind\"3\n\x06\x41nswer\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\n\n\x02id\x18\x0f \x01(\x04\"\x90\x01\n\rToCoordinator\x12%\n\x06roster\x18\x01 \x01(\x0b\x32\x15.eagerfleet.v1.Roster\x12%\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x15.eagerfleet.v1.Answer\x12\x31\n\x0csurroundings\x18\x03 \x01(\x0b\x32\x1b.eagerfleet.v1.Surroundings\"b\n\nToOperator\x12*\n\tsightings\x18\x01 \x03(\x0b\x32\x17.eagerfleet.v1.Sighting\x12(\n\x08requests\x18\x02 \x03(\x0b\x32\x16.eagerfleet.v1.Request\"\\\n\rSecretSources\x12\x11\n\tvariables\x18\x01 \x03(\t\x12\x10\n\x08prefixes\x18\x02 \x03(\t\x12\x17\n\x0fplain_variables\x18\x03 \x03(\t\x12\r\n\x05paths\x18\x04 \x03(\t\"\x9d\x03\n\x0b\x41gentConfig\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12\x0f\n\x07preload\x18\x02 \x03(\t\x12\x12\n\nfile_roots\x18\x03 \x03(\t\x12\x16\n\x0ekernel_modules\x18\x04 \x03(\t\x12\x18\n\x10progress_timeout\x18\x05 \x01(\x01\x12\x18\n\x10\x66inal_exit_codes\x18\x06 \x03(\x05\x12\x12\n\nagent_port\x18\x07 \x01(\r\x12\x13\n\x0b\x65ngine_port\x18\x08 \x01(\r\x12\x14\n\x0cmetrics_port\x18\t \x01(\r\x12\x10\n\x08is_local\x18\n \x01(\x08\x12\x12\n\nis_sidecar\x18\x0b \x01(\x08\x12\x0e\n\x06python\x18\x0c \x03(\t\x12\x11\n\tis_stable\x18\r \x01(\x08\x12\x10\n\x08protocol\x18\x0e \x01(\r\x12-\n\x07secrets\x18\x0f \x01(\x0b\x32\x1c.eagerfleet.v1.SecretSources\x12\x13\n\x0bhealth_port\x18\x10 \x01(\r\x12\x12\n\nopen_ports\x18\x11 \x03(\r\x12\x1b\n\x13may_gain_privileges\x18\x12 \x01(\x08*X\n\x07\x43ontact\x12\x13\n\x0f\x43ONTACT_AWAITED\x10\x00\x12\x11\n\rCONTACT_HEARD\x10\x01\x12\x11\n\rCONTACT_QUIET\x10\x02\x12\x12\n\x0e\x43ONTACT_SILENT\x10\x03\x32\x8b\x02\n\x0b\x43oordinator\x12?\n\x06\x41ttend\x12\x1a.eagerfleet.v1.AgentReport\x1a\x15.eagerfleet.v1.Notice(\x01\x30\x01\x12?\n\x06\x46ollow\x12\x1c.eagerfleet.v1.FollowRequest\x1a\x15.eagerfleet.v1.Notice0\x01\x12\x44\n\x05Steer\x12\x1c.eagerfleet.v1.ToCoordinator\x1a\x19.eagerfleet.v1.ToOperator(\x01\x30\x01\x12\x34\n\x03\x41sk\x12\x16.eagerfleet.v1.Request\x1a\x15.eagerfleet.v1.Answerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$eagerfleet_proto/stubs/control.proto\x12\reagerfleet.v1\x1a)eagerfleet_proto/stubs/coordination.proto\"\xf6\x02\n\x04Slot\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0e\n\x06member\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x13\n\x0bincarnation\x18\x05 \x01(\x06\x12\x15\n\ragent_address\x18\x06 \x01(\t\x12\x0c\n\x04node\x18\x07 \x01(\t\x12\x0c\n\x04loss\x18\x08 \x01(\t\x12\x13\n\x0bstable_port\x18\t \x01(\r\x12\x12\n\nis_leaving\x18\n \x01(\x08\x12\x13\n\x0bis_finished\x18\x0b \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x0c \x01(\r\x12\x0f\n\x07is_held\x18\r \x01(\x08\x12\x11\n\tfailed_at\x18\x0e \x03(\x01\x12\x15\n\rexits_counted\x18\x0f \x01(\r\x12\x0e\n\x06\x65ngine\x18\x10 \x01(\t\x12\x1d\n\x15successor_incarnation\x18\x11 \x01(\x06\x12\x19\n\x11successor_address\x18\x12 \x01(\t\x12\x15\n\rpauses_lifted\x18\x1e \x01(\r\"^\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\x13\n\x0bis_unlisted\x18\x04 \x01(\x08\x12\x16\n\x0enever_restarts\x18\x05 \x01(\x08\"e\n\x08Settings\x12\x17\n\x0f\x66\x61ilure_timeout\x18\x01 \x01(\x01\x12\x15\n\rbackoff_limit\x18\x02 \x01(\r\x12\x19\n\x11restarts_together\x18\x03 \x01(\x08\x12\x0e\n\x06resets\x18\n \x01(\r\"\xb3\x01\n\x10MembershipUpdate\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x12\n\nbase_epoch\x18\x03 \x01(\x04\x12 \n\x04jobs\x18\x04 \x03(\x0b\x32\x12.eagerfleet.v1.Job\x12\"\n\x05slots\x18\x05 \x03(\x0b\x32\x13.eagerfleet.v1.Slot\x12)\n\x08settings\x18\x06 \x01(\x0b\x32\x17.eagerfleet.v1.Settings\"\x80\x01\n\x06Notice\x12/\n\x06update\x18\x01 \x01(\x0b\x32\x1f.eagerfleet.v1.MembershipUpdate\x12\x10\n\x08peer_key\x18\x02 \x01(\x0c\x12\x33\n\rneighbourhood\x18\x03 \x01(\x0b\x32\x1c.eagerfleet.v1.Neighbourhood\"h\n\rNeighbourhood\x12\x0f\n\x07\x63\x61llers\x18\x01 \x03(\t\x12\x18\n\x10\x63oordinator_node\x18\x02 \x01(\t\x12\x15\n\roperator_node\x18\x03 \x01(\t\x12\x15\n\roperator_host\x18\x04 \x01(\t\"X\n\x0cSurroundings\x12\x17\n\x0f\x63lient_networks\x18\x01 \x03(\t\x12\x18\n\x10\x63oordinator_node\x18\x02 \x01(\t\x12\x15\n\roperator_node\x18\x03 \x01(\t\"\x0f\n\rFollowRequest\"\xd6\x01\n\x04\x45xit\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12&\n\x04kind\x18\x08 \x01(\x0e\x32\x18.eagerfleet.v1.Exit.Kind\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x12\n\nlast_lines\x18\x06 \x01(\t\x12\x0c\n\x04time\x18\x07 \x01(\x01\">\n\x04Kind\x12\n\n\x06\x45XITED\x10\x00\x12\r\n\tSIGNALLED\x10\x01\x12\x08\n\x04HUNG\x10\x02\x12\x11\n\rOUT_OF_MEMORY\x10\x03J\x04\x08\x04\x10\x05\"\xb8\x02\n\x0b\x41gentReport\x12\x15\n\ragent_address\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07is_warm\x18\x03 \x01(\x08\x12\x13\n\x0bincarnation\x18\x04 \x01(\x06\x12\r\n\x05\x65poch\x18\x05 \x01(\x04\x12\x15\n\rsettled_epoch\x18\x06 \x01(\x04\x12\x12\n\nis_leaving\x18\x07 \x01(\x08\x12\"\n\x05\x65xits\x18\x08 \x03(\x0b\x32\x13.eagerfleet.v1.Exit\x12\x0f\n\x07reached\x18\t \x03(\t\x12\x11\n\tunreached\x18\n \x03(\t\x12\x12\n\nengine_pid\x18\x0b \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x0c \x01(\r\x12\x12\n\nhas_copies\x18\r \x01(\x08\x12\x0e\n\x06pauses\x18\x14 \x01(\r\x12\x10\n\x08\x65xposure\x18\x15 \x01(\t\"o\n\x08Sighting\x12\x0e\n\x06member\x18\x01 \x01(\t\x12\'\n\x07\x63ontact\x18\x02 \x01(\x0e\x32\x16.eagerfleet.v1.Contact\x12*\n\x06report\x18\x03 \x01(\x0b\x32\x1a.eagerfleet.v1.AgentReport\"\x88\x01\n\x06Ledger\x12\x10\n\x08has_keys\x18\x01 \x01(\x08\x12\x15\n\rhas_variables\x18\x02 \x01(\x08\x12\x15\n\rare_keys_lost\x18\x03 \x01(\x08\x12\x16\n\x0e\x61re_names_lost\x18\x04 \x01(\x08\x12\x16\n\x0elost_variables\x18\x05 \x03(\t\x12\x0e\n\x06resets\x18\x06 \x01(\r\"\xa1\x01\n\nKeeperCall\x12\n\n\x02id\x18\x01 \x01(\x04\x12,\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x1b.eagerfleet.v1.ClaimRequestH\x00\x12*\n\x04keep\x18\x03 \x01(\x0b\x32\x1a.eagerfleet.v1.TableUpdateH\x00\x12%\n\x06\x61nswer\x18\x04 \x01(\x0b\x32\x13.eagerfleet.v1.KeptH\x00\x42\x06\n\x04kind\"\x98\x01\n\x06Roster\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12/\n\x06update\x18\x02 \x01(\x0b\x32\x1f.eagerfleet.v1.MembershipUpdate\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x13\n\x0bnext_serial\x18\x04 \x01(\x04\x12%\n\x06ledger\x18\n \x01(\x0b\x32\x15.eagerfleet.v1.Ledger\"\x89\x02\n\x07Request\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1d.eagerfleet.v1.Request.StatusH\x00\x12-\n\x05scale\x18\x02 \x01(\x0b\x32\x1c.eagerfleet.v1.Request.ScaleH\x00\x12\x31\n\x07replace\x18\x03 \x01(\x0b\x32\x1e.eagerfleet.v1.Request.ReplaceH\x00\x12\n\n\x02id\x18\x0f \x01(\x04\x1a&\n\x05Scale\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08replicas\x18\x02 \x01(\r\x1a%\n\x07Replace\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x1a\x08\n\x06StatusB\x06\n\x04kind\"3\n\x06\x41nswer\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\n\n\x02id\x18\x0f \x01(\x04\"\xc2\x01\n\rToCoordinator\x12%\n\x06roster\x18\x01 \x01(\x0b\x32\x15.eagerfleet.v1.Roster\x12%\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x15.eagerfleet.v1.Answer\x12\x31\n\x0csurroundings\x18\x03 \x01(\x0b\x32\x1b.eagerfleet.v1.Surroundings\x12\x30\n\rkeeper_answer\x18\n \x01(\x0b\x32\x19.eagerfleet.v1.KeeperCall\"\xb9\x01\n\nToOperator\x12*\n\tsightings\x18\x01 \x03(\x0b\x32\x17.eagerfleet.v1.Sighting\x12(\n\x08requests\x18\x02 \x03(\x0b\x32\x16.eagerfleet.v1.Request\x12%\n\x06ledger\x18\n \x01(\x0b\x32\x15.eagerfleet.v1.Ledger\x12.\n\x0bkeeper_call\x18\x0b \x01(\x0b\x32\x19.eagerfleet.v1.KeeperCall\"\\\n\rSecretSources\x12\x11\n\tvariables\x18\x01 \x03(\t\x12\x10\n\x08prefixes\x18\x02 \x03(\t\x12\x17\n\x0fplain_variables\x18\x03 \x03(\t\x12\r\n\x05paths\x18\x04 \x03(\t\"\x9d\x03\n\x0b\x41gentConfig\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12\x0f\n\x07preload\x18\x02 \x03(\t\x12\x12\n\nfile_roots\x18\x03 \x03(\t\x12\x16\n\x0ekernel_modules\x18\x04 \x03(\t\x12\x18\n\x10progress_timeout\x18\x05 \x01(\x01\x12\x18\n\x10\x66inal_exit_codes\x18\x06 \x03(\x05\x12\x12\n\nagent_port\x18\x07 \x01(\r\x12\x13\n\x0b\x65ngine_port\x18\x08 \x01(\r\x12\x14\n\x0cmetrics_port\x18\t \x01(\r\x12\x10\n\x08is_local\x18\n \x01(\x08\x12\x12\n\nis_sidecar\x18\x0b \x01(\x08\x12\x0e\n\x06python\x18\x0c \x03(\t\x12\x11\n\tis_stable\x18\r \x01(\x08\x12\x10\n\x08protocol\x18\x0e \x01(\r\x12-\n\x07secrets\x18\x0f \x01(\x0b\x32\x1c.eagerfleet.v1.SecretSources\x12\x13\n\x0bhealth_port\x18\x10 \x01(\r\x12\x12\n\nopen_ports\x18\x11 \x03(\r\x12\x1b\n\x13may_gain_privileges\x18\x12 \x01(\x08*X\n\x07\x43ontact\x12\x13\n\x0f\x43ONTACT_AWAITED\x10\x00\x12\x11\n\rCONTACT_HEARD\x10\x01\x12\x11\n\rCONTACT_QUIET\x10\x02\x12\x12\n\x0e\x43ONTACT_SILENT\x10\x03\x32\x8b\x02\n\x0b\x43oordinator\x12?\n\x06\x41ttend\x12\x1a.eagerfleet.v1.AgentReport\x1a\x15.eagerfleet.v1.Notice(\x01\x30\x01\x12?\n\x06\x46ollow\x12\x1c.eagerfleet.v1.FollowRequest\x1a\x15.eagerfleet.v1.Notice0\x01\x12\x44\n\x05Steer\x12\x1c.eagerfleet.v1.ToCoordinator\x1a\x19.eagerfleet.v1.ToOperator(\x01\x30\x01\x12\x34\n\x03\x41sk\x12\x16.eagerfleet.v1.Request\x1a\x15.eagerfleet.v1.Answerb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'eagerfleet_proto.stubs.control_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_CONTACT']._serialized_start=2979
-  _globals['_CONTACT']._serialized_end=3067
-  _globals['_SLOT']._serialized_start=56
-  _globals['_SLOT']._serialized_end=430
-  _globals['_JOB']._serialized_start=432
-  _globals['_JOB']._serialized_end=526
-  _globals['_SETTINGS']._serialized_start=528
-  _globals['_SETTINGS']._serialized_end=613
-  _globals['_MEMBERSHIPUPDATE']._serialized_start=616
-  _globals['_MEMBERSHIPUPDATE']._serialized_end=795
-  _globals['_NOTICE']._serialized_start=798
-  _globals['_NOTICE']._serialized_end=926
-  _globals['_NEIGHBOURHOOD']._serialized_start=928
-  _globals['_NEIGHBOURHOOD']._serialized_end=1032
-  _globals['_SURROUNDINGS']._serialized_start=1034
-  _globals['_SURROUNDINGS']._serialized_end=1122
-  _globals['_FOLLOWREQUEST']._serialized_start=1124
-  _globals['_FOLLOWREQUEST']._serialized_end=1139
-  _globals['_EXIT']._serialized_start=1142
-  _globals['_EXIT']._serialized_end=1356
-  _globals['_EXIT_KIND']._serialized_start=1288
-  _globals['_EXIT_KIND']._serialized_end=1350
-  _globals['_AGENTREPORT']._serialized_start=1359
-  _globals['_AGENTREPORT']._serialized_end=1671
-  _globals['_SIGHTING']._serialized_start=1673
-  _globals['_SIGHTING']._serialized_end=1784
-  _globals['_ROSTER']._serialized_start=1786
-  _globals['_ROSTER']._serialized_end=1899
-  _globals['_REQUEST']._serialized_start=1902
-  _globals['_REQUEST']._serialized_end=2167
-  _globals['_REQUEST_SCALE']._serialized_start=2072
-  _globals['_REQUEST_SCALE']._serialized_end=2110
-  _globals['_REQUEST_REPLACE']._serialized_start=2112
-  _globals['_REQUEST_REPLACE']._serialized_end=2149
-  _globals['_REQUEST_STATUS']._serialized_start=2151
-  _globals['_REQUEST_STATUS']._serialized_end=2159
-  _globals['_ANSWER']._serialized_start=2169
-  _globals['_ANSWER']._serialized_end=2220
-  _globals['_TOCOORDINATOR']._serialized_start=2223
-  _globals['_TOCOORDINATOR']._serialized_end=2367
-  _globals['_TOOPERATOR']._serialized_start=2369
-  _globals['_TOOPERATOR']._serialized_end=2467
-  _globals['_SECRETSOURCES']._serialized_start=2469
-  _globals['_SECRETSOURCES']._serialized_end=2561
-  _globals['_AGENTCONFIG']._serialized_start=2564
-  _globals['_AGENTCONFIG']._serialized_end=2977
-  _globals['_COORDINATOR']._serialized_start=3070
-  _globals['_COORDINATOR']._serialized_end=3337
+  _globals['_CONTACT']._serialized_start=3519
+  _globals['_CONTACT']._serialized_end=3607
+  _globals['_SLOT']._serialized_start=99
+  _globals['_SLOT']._serialized_end=473
+  _globals['_JOB']._serialized_start=475
+  _globals['_JOB']._serialized_end=569
+  _globals['_SETTINGS']._serialized_start=571
+  _globals['_SETTINGS']._serialized_end=672
+  _globals['_MEMBERSHIPUPDATE']._serialized_start=675
+  _globals['_MEMBERSHIPUPDATE']._serialized_end=854
+  _globals['_NOTICE']._serialized_start=857
+  _globals['_NOTICE']._serialized_end=985
+  _globals['_NEIGHBOURHOOD']._serialized_start=987
+  _globals['_NEIGHBOURHOOD']._serialized_end=1091
+  _globals['_SURROUNDINGS']._serialized_start=1093
+  _globals['_SURROUNDINGS']._serialized_end=1181
+  _globals['_FOLLOWREQUEST']._serialized_start=1183
+  _globals['_FOLLOWREQUEST']._serialized_end=1198
+  _globals['_EXIT']._serialized_start=1201
+  _globals['_EXIT']._serialized_end=1415
+  _globals['_EXIT_KIND']._serialized_start=1347
+  _globals['_EXIT_KIND']._serialized_end=1409
+  _globals['_AGENTREPORT']._serialized_start=1418
+  _globals['_AGENTREPORT']._serialized_end=1730
+  _globals['_SIGHTING']._serialized_start=1732
+  _globals['_SIGHTING']._serialized_end=1843
+  _globals['_LEDGER']._serialized_start=1846
+  _globals['_LEDGER']._serialized_end=1982
+  _globals['_KEEPERCALL']._serialized_start=1985
+  _globals['_KEEPERCALL']._serialized_end=2146
+  _globals['_ROSTER']._serialized_start=2149
+  _globals['_ROSTER']._serialized_end=2301
+  _globals['_REQUEST']._serialized_start=2304
+  _globals['_REQUEST']._serialized_end=2569
+  _globals['_REQUEST_SCALE']._serialized_start=2474
+  _globals['_REQUEST_SCALE']._serialized_end=2512
+  _globals['_REQUEST_REPLACE']._serialized_start=2514
+  _globals['_REQUEST_REPLACE']._serialized_end=2551
+  _globals['_REQUEST_STATUS']._serialized_start=2553
+  _globals['_REQUEST_STATUS']._serialized_end=2561
+  _globals['_ANSWER']._serialized_start=2571
+  _globals['_ANSWER']._serialized_end=2622
+  _globals['_TOCOORDINATOR']._serialized_start=2625
+  _globals['_TOCOORDINATOR']._serialized_end=2819
+  _globals['_TOOPERATOR']._serialized_start=2822
+  _globals['_TOOPERATOR']._serialized_end=3007
+  _globals['_SECRETSOURCES']._serialized_start=3009
+  _globals['_SECRETSOURCES']._serialized_end=3101
+  _globals['_AGENTCONFIG']._serialized_start=3104
+  _globals['_AGENTCONFIG']._serialized_end=3517
+  _globals['_COORDINATOR']._serialized_start=3610
+  _globals['_COORDINATOR']._serialized_end=3877
 # @@protoc_insertion_point(module_scope)

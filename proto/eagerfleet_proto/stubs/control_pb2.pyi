@@ -1,3 +1,4 @@
+from eagerfleet_proto.stubs import coordination_pb2 as _coordination_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -74,14 +75,16 @@ class Job(_message.Message):
     def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together")
+    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "resets")
     FAILURE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_LIMIT_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    RESETS_FIELD_NUMBER: _ClassVar[int]
     failure_timeout: float
     backoff_limit: int
     restarts_together: bool
-    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ...) -> None: ...
+    resets: int
+    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., resets: _Optional[int] = ...) -> None: ...
 
 class MembershipUpdate(_message.Message):
     __slots__ = ("uid", "epoch", "base_epoch", "jobs", "slots", "settings")
@@ -207,17 +210,47 @@ class Sighting(_message.Message):
     report: AgentReport
     def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ...) -> None: ...
 
+class Ledger(_message.Message):
+    __slots__ = ("has_keys", "has_variables", "are_keys_lost", "are_names_lost", "lost_variables", "resets")
+    HAS_KEYS_FIELD_NUMBER: _ClassVar[int]
+    HAS_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    ARE_KEYS_LOST_FIELD_NUMBER: _ClassVar[int]
+    ARE_NAMES_LOST_FIELD_NUMBER: _ClassVar[int]
+    LOST_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    RESETS_FIELD_NUMBER: _ClassVar[int]
+    has_keys: bool
+    has_variables: bool
+    are_keys_lost: bool
+    are_names_lost: bool
+    lost_variables: _containers.RepeatedScalarFieldContainer[str]
+    resets: int
+    def __init__(self, has_keys: bool = ..., has_variables: bool = ..., are_keys_lost: bool = ..., are_names_lost: bool = ..., lost_variables: _Optional[_Iterable[str]] = ..., resets: _Optional[int] = ...) -> None: ...
+
+class KeeperCall(_message.Message):
+    __slots__ = ("id", "claim", "keep", "answer")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    claim: _coordination_pb2.ClaimRequest
+    keep: _coordination_pb2.TableUpdate
+    answer: _coordination_pb2.Kept
+    def __init__(self, id: _Optional[int] = ..., claim: _Optional[_Union[_coordination_pb2.ClaimRequest, _Mapping]] = ..., keep: _Optional[_Union[_coordination_pb2.TableUpdate, _Mapping]] = ..., answer: _Optional[_Union[_coordination_pb2.Kept, _Mapping]] = ...) -> None: ...
+
 class Roster(_message.Message):
-    __slots__ = ("revision", "update", "members", "next_serial")
+    __slots__ = ("revision", "update", "members", "next_serial", "ledger")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     UPDATE_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     NEXT_SERIAL_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
     revision: int
     update: MembershipUpdate
     members: _containers.RepeatedScalarFieldContainer[str]
     next_serial: int
-    def __init__(self, revision: _Optional[int] = ..., update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., members: _Optional[_Iterable[str]] = ..., next_serial: _Optional[int] = ...) -> None: ...
+    ledger: Ledger
+    def __init__(self, revision: _Optional[int] = ..., update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., members: _Optional[_Iterable[str]] = ..., next_serial: _Optional[int] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ...) -> None: ...
 
 class Request(_message.Message):
     __slots__ = ("status", "scale", "replace", "id")
@@ -259,22 +292,28 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ..., refusal: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
 
 class ToCoordinator(_message.Message):
-    __slots__ = ("roster", "answer", "surroundings")
+    __slots__ = ("roster", "answer", "surroundings", "keeper_answer")
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     SURROUNDINGS_FIELD_NUMBER: _ClassVar[int]
+    KEEPER_ANSWER_FIELD_NUMBER: _ClassVar[int]
     roster: Roster
     answer: Answer
     surroundings: Surroundings
-    def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ...) -> None: ...
+    keeper_answer: KeeperCall
+    def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., keeper_answer: _Optional[_Union[KeeperCall, _Mapping]] = ...) -> None: ...
 
 class ToOperator(_message.Message):
-    __slots__ = ("sightings", "requests")
+    __slots__ = ("sightings", "requests", "ledger", "keeper_call")
     SIGHTINGS_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    KEEPER_CALL_FIELD_NUMBER: _ClassVar[int]
     sightings: _containers.RepeatedCompositeFieldContainer[Sighting]
     requests: _containers.RepeatedCompositeFieldContainer[Request]
-    def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
+    ledger: Ledger
+    keeper_call: KeeperCall
+    def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., keeper_call: _Optional[_Union[KeeperCall, _Mapping]] = ...) -> None: ...
 
 class SecretSources(_message.Message):
     __slots__ = ("variables", "prefixes", "plain_variables", "paths")

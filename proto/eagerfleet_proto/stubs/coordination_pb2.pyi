@@ -159,19 +159,37 @@ class Enrolment(_message.Message):
     instance_key: int
     def __init__(self, group_key: _Optional[int] = ..., group_size: _Optional[int] = ..., peer: _Optional[_Union[Peer, _Mapping]] = ..., proof: _Optional[bytes] = ..., instance_key: _Optional[int] = ...) -> None: ...
 
+class VariableNote(_message.Message):
+    __slots__ = ("kind", "name", "uid")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        WANTED: _ClassVar[VariableNote.Kind]
+        EXISTS: _ClassVar[VariableNote.Kind]
+        DELETED: _ClassVar[VariableNote.Kind]
+        MISSING: _ClassVar[VariableNote.Kind]
+    WANTED: VariableNote.Kind
+    EXISTS: VariableNote.Kind
+    DELETED: VariableNote.Kind
+    MISSING: VariableNote.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    kind: VariableNote.Kind
+    name: str
+    uid: int
+    def __init__(self, kind: _Optional[_Union[VariableNote.Kind, str]] = ..., name: _Optional[str] = ..., uid: _Optional[int] = ...) -> None: ...
+
 class TableEntry(_message.Message):
-    __slots__ = ("space", "key", "value", "ticket", "is_deleted")
+    __slots__ = ("space", "key", "value", "is_deleted")
     SPACE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
-    TICKET_FIELD_NUMBER: _ClassVar[int]
     IS_DELETED_FIELD_NUMBER: _ClassVar[int]
     space: str
     key: str
     value: bytes
-    ticket: int
     is_deleted: bool
-    def __init__(self, space: _Optional[str] = ..., key: _Optional[str] = ..., value: _Optional[bytes] = ..., ticket: _Optional[int] = ..., is_deleted: bool = ...) -> None: ...
+    def __init__(self, space: _Optional[str] = ..., key: _Optional[str] = ..., value: _Optional[bytes] = ..., is_deleted: bool = ...) -> None: ...
 
 class TableUpdate(_message.Message):
     __slots__ = ("term", "version", "base_version", "is_whole", "entries")
@@ -200,6 +218,14 @@ class Kept(_message.Message):
     promised: int
     table: TableUpdate
     def __init__(self, promised: _Optional[int] = ..., table: _Optional[_Union[TableUpdate, _Mapping]] = ...) -> None: ...
+
+class Keepers(_message.Message):
+    __slots__ = ("members", "needed")
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedScalarFieldContainer[str]
+    needed: int
+    def __init__(self, members: _Optional[_Iterable[str]] = ..., needed: _Optional[int] = ...) -> None: ...
 
 class BarrierOutcome(_message.Message):
     __slots__ = ("code", "message", "lost_task", "tickets", "untold")

@@ -10,6 +10,7 @@ from eagerfleet_runtime import tls
 from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.tasks import background
 from eagerfleet_worker.common.health import health_handler
+from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.coordination.service import Coordination
 from eagerfleet_worker.coordinator.service import Coordinator
 
@@ -21,8 +22,9 @@ BACKLOG_OPTIONS = [("grpc.server.max_pending_requests", 16384), ("grpc.server.ma
 async def serving(key: str, address: str) -> AsyncIterator[Coordinator]:
     """Serves at `address` for the length of the block. An error in background work is raised from it."""
     async with background() as tasks:
-        coordination = Coordination(key, tasks)
-        coordinator = Coordinator(key, coordination.on_membership)
+        line = OperatorLine()
+        coordination = Coordination(key, line, tasks)
+        coordinator = Coordinator(key, line, coordination.on_membership)
         handlers = [*coordinator.handlers(), *coordination.handlers(), health_handler({})]
         server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS + BACKLOG_OPTIONS)
         server.add_secure_port(address, tls.presenting(Authority(key).identity(tls.COORDINATOR)))

@@ -15,6 +15,7 @@ from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime.tasks import forever, race, tick, woken
 from eagerfleet_worker.coordinator.callers import Callers, host_of
+from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.feed import Feed
 from eagerfleet_worker.coordinator.presence import Presence
 
@@ -29,12 +30,14 @@ Code = grpc.StatusCode
 class Coordinator:
     """Relays the operator's membership to agents and clients, and their reports and requests to the operator."""
 
-    def __init__(self, key: str, on_membership: Callable[[Membership], None]) -> None:
+    def __init__(self, key: str, line: OperatorLine, on_membership: Callable[[Membership], None]) -> None:
         self.feed = Feed()
         self.presence = Presence()
         self.followers = 0
         self._key = key
         self._callers = Callers()
+        self._line = line
+        line.on_news = self._tell_operator
         self._on_membership = on_membership
         self._revision = 0
         # What wakes each member's stream, and the operator's.
@@ -62,7 +65,7 @@ class Coordinator:
             self._tell_neighbourhood()
 
     def _tell_operator(self) -> None:
-        if self._operator and (self.presence.has_news or self._unsent):
+        if self._operator and (self.presence.has_news or self._unsent or self._line.has_news):
             self._operator.set()
 
     def _tell_neighbourhood(self) -> None:
@@ -160,6 +163,7 @@ class Coordinator:
         host = host_of(context.peer())
         self._take(await anext(messages, pb.ToCoordinator()), host)
         wake = self._operator = asyncio.Event()
+        self._line.connect()
 
         async def listen() -> None:
             async for message in messages:
@@ -173,10 +177,12 @@ class Coordinator:
             is_first = True
             while self._operator is wake:
                 requests, self._unsent = self._unsent, []
-                sightings = self.presence.take_news(everything=is_first)
-                if not await _write(context, pb.ToOperator(sightings=sightings, requests=requests)):
+                news = self._line.take_news()
+                news.MergeFrom(pb.ToOperator(sightings=self.presence.take_news(everything=is_first), requests=requests))
+                if not await _write(context, news):
                     return
                 is_first = False
+                self._tell_operator()
                 await woken(wake, self.feed.membership.heartbeat)
 
         try:
@@ -196,11 +202,13 @@ class Coordinator:
             self._tell_neighbourhood()
         if message.HasField("answer"):
             self._answer(message.answer)
+        self._line.hear_answer(message.keeper_answer)
         roster = message.roster
         if roster.revision <= self._revision:
             return
         self._revision, before = roster.revision, self.presence.admitted
         self.presence.admit(roster)
+        self._line.hear_record(roster.ledger)
         for member in before - self.presence.admitted:
             if member in self._attending:
                 self._attending[member].set()

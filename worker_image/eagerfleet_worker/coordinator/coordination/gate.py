@@ -24,6 +24,8 @@ class Caller:
 
     subject: str
     ticket: int
+    # The seconds since the first attempt, or zero if this is it.
+    age: float
     # Zero if it was not given.
     incarnation: int
     jobs: tuple[str, ...]
@@ -63,6 +65,7 @@ class Gate:
         return Caller(
             subject,
             ticket=_number(metadata, coordination_rpc.TICKET) or secrets.randbits(64),
+            age=_number(metadata, coordination_rpc.AGE) / 1000,
             incarnation=_number(metadata, coordination_rpc.INCARNATION),
             jobs=tuple(filter(None, metadata.get(coordination_rpc.JOBS, "").split(","))),
         )

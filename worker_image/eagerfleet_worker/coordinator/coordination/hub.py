@@ -1,7 +1,8 @@
-"""Keys, barriers, task states and groups, shared by our own gRPC service and TensorFlow's."""
+"""Barriers, task states and groups, shared by our own gRPC service and TensorFlow's."""
 
 import asyncio
 import math
+import time
 from collections.abc import Iterable
 
 from eagerfleet_proto.control import tokens
@@ -11,14 +12,15 @@ from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Lineup, TaskState
 from eagerfleet_runtime.tasks import Background
 from eagerfleet_runtime.timing import Deadline
-from eagerfleet_worker.common import key_table
-from eagerfleet_worker.common.key_table import BARRIERS, ERRORS, KEYS
 from eagerfleet_worker.common.refusal import Refusal, name_tasks, quote
+from eagerfleet_worker.coordinator.coordination import receipts
 from eagerfleet_worker.coordinator.coordination.barriers import Barriers, Round, find_losses
+from eagerfleet_worker.coordinator.coordination.data import Data
 from eagerfleet_worker.coordinator.coordination.gate import Caller
 from eagerfleet_worker.coordinator.coordination.lineups import Lineups
-from eagerfleet_worker.coordinator.coordination.signals import Signals
+from eagerfleet_worker.coordinator.coordination.signals import Signals, deadline_of
 from eagerfleet_worker.coordinator.coordination.store import Store
+from eagerfleet_worker.coordinator.coordination.table import BARRIERS, ERRORS
 
 MAX_ADDRESS_CHARACTERS = 300
 # Woken by each epoch and each reported error.
@@ -31,6 +33,7 @@ class Hub:
     def __init__(self, store: Store, tasks: Background) -> None:
         self.membership = Membership()
         self.store = store
+        self.data = Data(store)
         self.signals = Signals()
         self.barriers = Barriers(self._record)
         self._lineups = Lineups()
@@ -117,43 +120,11 @@ class Hub:
             ]
         return self._command_jobs
 
-    async def insert(self, caller: Caller, key: str, value: bytes, *, overwrite: bool) -> None:
-        """Stores a value, and wakes those who wait for its key."""
-        key = key_table.normalize(key)
-        try:
-            key_table.insert(self.store.table, key, value, caller.ticket, overwrite=overwrite)
-        except Refusal:
-            # That a key exists is news too, and must not be taken back.
-            await self.store.sync()
-            raise
-        self.signals.wake((KEYS, key))
-        await self.store.sync()
-
-    async def get(self, key: str, timeout: float = 0) -> bytes | None:
-        """A key's value, or None if it has none within `timeout` seconds."""
-        key = key_table.normalize(key)
-        entry = await self.signals.within(_deadline(timeout), (KEYS, key), lambda: self.store.table[KEYS].get(key))
-        await self.store.sync()
-        return entry.value if entry else None
-
-    async def list_directory(self, directory: str) -> dict[str, bytes]:
-        """The keys and values under a directory, at any depth."""
-        values = key_table.below(self.store.table, key_table.normalize(directory, may_be_root=True))
-        await self.store.sync()
-        return values
-
-    async def delete(self, key: str) -> None:
-        """Deletes a key and all keys under it."""
-        key = key_table.normalize(key)
-        for each in [key, *key_table.below(self.store.table, key)]:
-            self.store.table.delete(KEYS, each)
-        await self.store.sync()
-
     async def barrier(self, caller: Caller, task: Task, name: str, tasks: frozenset[Task], timeout: float) -> None:
         """Arrives at a barrier for `task`. Returns when all have arrived, or raises why they cannot."""
         outcome = self._recall(name, task, caller.ticket)
         if outcome is None:
-            outcome = await self._outcome(self._arrive(name, tasks, task, caller.ticket, _deadline(timeout)))
+            outcome = await self._outcome(self._arrive(name, tasks, task, caller.ticket, deadline_of(timeout)))
         await self.store.sync()
         if outcome.code:
             message = f"{outcome.lost_task} was lost: {outcome.message}" if outcome.lost_task else outcome.message
@@ -175,7 +146,7 @@ class Hub:
         """The end of the last round, for a call that was in it or a task that missed its failure."""
         if (entry := self.store.table[BARRIERS].get(name)) is None:
             return None
-        outcome = BarrierOutcome.FromString(entry.value)
+        outcome = BarrierOutcome.FromString(entry)
         if ticket in outcome.tickets:
             return outcome
         incarnation = self.membership.slots[task].incarnation
@@ -234,7 +205,7 @@ class Hub:
         entry, slot = self.store.table[ERRORS].get(str(task)), self.membership.slots.get(task)
         if entry is None or slot is None:
             return None
-        error = TaskState.FromString(entry.value)
+        error = TaskState.FromString(entry)
         return error if slot.incarnation in (0, error.incarnation) else None
 
     def first_error(self, among: frozenset[Task] | None = None) -> TaskState | None:
@@ -244,9 +215,9 @@ class Hub:
 
     async def await_error(self, timeout: float) -> TaskState | None:
         """The oldest standing error, or None if there is none within `timeout` seconds."""
-        return await self.signals.within(_deadline(timeout), TASKS, self.first_error)
+        return await self.signals.within(deadline_of(timeout), TASKS, self.first_error)
 
-    async def report_error(self, task: Task, code: int, message: str) -> None:
+    async def report_error(self, caller: Caller, task: Task, code: int, message: str) -> None:
         """Puts a task into the error state, and fails the barriers that include it."""
         if not Code.OK < code <= max(Code):
             raise Refusal(Code.INVALID_ARGUMENT, f"{code} is not the code of an error")
@@ -257,10 +228,14 @@ class Hub:
             message=message.encode()[:MAX_ERROR_BYTES].decode(errors="ignore"),
             incarnation=self.membership.slots[task].incarnation,
         )
-        self.store.table.put(ERRORS, str(task), error.SerializeToString(), evicts=True)
-        for current in self.barriers.rounds_of([task]):
-            self.barriers.end(current, BarrierOutcome(code=Code.ABORTED, message=describe(error)))
-        self.signals.wake(TASKS)
+
+        def write() -> None:
+            self.store.table.put(ERRORS, str(task), error.SerializeToString(), evicts=True)
+            for current in self.barriers.rounds_of([task]):
+                self.barriers.end(current, BarrierOutcome(code=Code.ABORTED, message=describe(error)))
+            self.signals.wake(TASKS)
+
+        receipts.apply_once(self.store.table, caller.ticket, caller.age, time.time(), write)
         await self.store.sync()
 
     async def join(self, caller: Caller, task: Task, address: str, timeout: float) -> Lineup:
@@ -271,7 +246,7 @@ class Hub:
         applicant.calls += 1
         try:
             self._form_group(task.job)
-            if lineup := await self.signals.within(_deadline(timeout), ("group", task.job), lambda: applicant.lineup):
+            if lineup := await self.signals.within(deadline_of(timeout), ("group", task.job), lambda: applicant.lineup):
                 return lineup
             missing = name_tasks(self._lineups.to_blame(task.job, self.membership))
             reason = f"{missing} did not join" if missing else f"{task} is being scaled away"
@@ -287,9 +262,3 @@ class Hub:
 def describe(error: TaskState) -> str:
     """A reported error as one sentence that names its task."""
     return f"{error.task} reported {Code(error.code).name}: {error.message}"
-
-
-def _deadline(timeout: float) -> Deadline:
-    if not timeout >= 0:
-        raise Refusal(Code.INVALID_ARGUMENT, f"{timeout} is not a timeout")
-    return Deadline(timeout)

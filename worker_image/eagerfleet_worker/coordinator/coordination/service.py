@@ -8,10 +8,11 @@ from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import coordination_pb2 as pb
 from eagerfleet_runtime.tasks import Background
-from eagerfleet_worker.common.key_table import normalize
 from eagerfleet_worker.common.refusal import Refusal
 from eagerfleet_worker.coordinator.coordination.gate import Caller, Gate
 from eagerfleet_worker.coordinator.coordination.hub import Hub
+from eagerfleet_worker.coordinator.coordination.keys import normalize
+from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.coordination.store import Store
 from eagerfleet_worker.coordinator.coordination.tf_service import TensorFlowService
 
@@ -19,8 +20,8 @@ from eagerfleet_worker.coordinator.coordination.tf_service import TensorFlowServ
 class Coordination:
     """Translates coordination.proto's calls for the `Hub`. Make it inside the event loop that serves them."""
 
-    def __init__(self, key: str, tasks: Background) -> None:
-        self._hub = Hub(Store(key, tasks), tasks)
+    def __init__(self, key: str, operator: OperatorLine, tasks: Background) -> None:
+        self._hub = Hub(Store(key, operator, tasks), tasks)
         self._gate = Gate(key, self._hub.store, self._hub.admit)
         self._tensorflow = TensorFlowService(key, self._hub)
 
@@ -37,6 +38,8 @@ class Coordination:
             self._gate.handler(methods.REPORT_ERROR, self._report_error),
             self._gate.handler(methods.AWAIT_ERROR, self._await_error),
             self._gate.handler(methods.JOIN, self._join),
+            self._gate.handler(methods.RESET_LOST, self._reset_lost),
+            self._gate.handler(methods.NOTE_VARIABLE, self._note_variable),
             *self._tensorflow.handlers(self._gate),
         ]
 
@@ -49,21 +52,21 @@ class Coordination:
         await self._hub.close()
 
     async def _insert(self, caller: Caller, request: pb.InsertRequest) -> pb.Nothing:
-        await self._hub.insert(caller, request.key, request.value, overwrite=request.overwrite)
+        await self._hub.data.insert(caller, request.key, request.value, overwrite=request.overwrite)
         return pb.Nothing()
 
     async def _get(self, _: Caller, request: pb.GetRequest) -> pb.KeyValues:
-        value = await self._hub.get(request.key, request.timeout)
+        value = await self._hub.data.get(request.key, request.timeout)
         return pb.KeyValues(values={} if value is None else {request.key: value})
 
     async def _try_get(self, caller: Caller, request: pb.KeyRequest) -> pb.KeyValues:
         return await self._get(caller, pb.GetRequest(key=request.key))
 
     async def _list(self, _: Caller, request: pb.KeyRequest) -> pb.KeyValues:
-        return pb.KeyValues(values=await self._hub.list_directory(request.key))
+        return pb.KeyValues(values=await self._hub.data.list_directory(request.key))
 
-    async def _delete(self, _: Caller, request: pb.KeyRequest) -> pb.Nothing:
-        await self._hub.delete(request.key)
+    async def _delete(self, caller: Caller, request: pb.KeyRequest) -> pb.Nothing:
+        await self._hub.data.delete(caller, request.key)
         return pb.Nothing()
 
     async def _barrier(self, caller: Caller, request: pb.BarrierRequest) -> pb.Nothing:
@@ -77,7 +80,8 @@ class Coordination:
         return pb.TaskStates(states=map(self._hub.state, sorted(tasks)))
 
     async def _report_error(self, caller: Caller, request: pb.ErrorReport) -> pb.Nothing:
-        await self._hub.report_error(await self._hub.speaker(caller, request.task), request.code, request.message)
+        task = await self._hub.speaker(caller, request.task)
+        await self._hub.report_error(caller, task, request.code, request.message)
         return pb.Nothing()
 
     async def _await_error(self, _: Caller, request: pb.AwaitErrorRequest) -> pb.TaskStates:
@@ -88,3 +92,13 @@ class Coordination:
         if not tokens.is_member(caller.subject):
             raise Refusal(Code.PERMISSION_DENIED, "only a task can join a group")
         return await self._hub.join(caller, await self._hub.speaker(caller, ""), request.address, request.timeout)
+
+    async def _reset_lost(self, caller: Caller, _: pb.Nothing) -> pb.Nothing:
+        await self._hub.data.reset_lost(caller)
+        return pb.Nothing()
+
+    async def _note_variable(self, caller: Caller, request: pb.VariableNote) -> pb.Nothing:
+        if not tokens.is_member(caller.subject):
+            raise Refusal(Code.PERMISSION_DENIED, "only a task can speak of the variables that it holds")
+        await self._hub.data.note_variable(request)
+        return pb.Nothing()

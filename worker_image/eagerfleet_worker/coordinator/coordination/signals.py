@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from eagerfleet_proto.status import Code
 from eagerfleet_runtime.timing import Deadline
+from eagerfleet_worker.common.refusal import Refusal
 
 T = TypeVar("T")
 
@@ -43,3 +45,10 @@ class Signals:
                 return await self.until(topic, look)
         except TimeoutError:
             return look()
+
+
+def deadline_of(timeout: float) -> Deadline:
+    """The deadline for a caller's timeout. One that is negative or NaN is refused."""
+    if not timeout >= 0:
+        raise Refusal(Code.INVALID_ARGUMENT, f"{timeout} is not a timeout")
+    return Deadline(timeout)

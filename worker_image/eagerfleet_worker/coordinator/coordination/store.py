@@ -1,36 +1,38 @@
 """Keeps the table on a few agents, so that what was acknowledged outlives the coordinator.
 
 A change is safe once two keepers hold it, or the only one. A new coordinator claims a higher term from every agent
-that may be a keeper, which shuts its predecessor out, and starts from the newest table among their answers.
+that may be a keeper, which shuts its predecessor out, and starts from the newest table among their answers. If too few
+of that table's keepers have answered, it notes a loss in the ledger.
 """
 
 import asyncio
 import heapq
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.control.membership import Membership
-from eagerfleet_proto.stubs.control_pb2 import Slot
-from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Keepers, Kept, TableUpdate
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.authority import Authority
 from eagerfleet_runtime.tasks import Background, cancel
 from eagerfleet_runtime.timing import Backoff, Deadline
-from eagerfleet_worker.common.key_table import Place, Table
 from eagerfleet_worker.common.refusal import NotNow
+from eagerfleet_worker.coordinator.coordination import keepers, ledger
+from eagerfleet_worker.coordinator.coordination.keepers import COPIES, OPERATOR, Agent
+from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.coordination.signals import Signals
+from eagerfleet_worker.coordinator.coordination.table import KEYS, NOTES, VARIABLES, Place, Table
 
 logger = logging.getLogger(__name__)
 
-KEEPERS = 3
-COPIES = 2
 # A new coordinator asks more agents than keep the table: membership may have moved on since the last one chose.
 SEARCHED = 8
 CALL_SECONDS = 10.0
@@ -38,29 +40,8 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 1.0
 # How many failure timeouts one silent agent may hold up a new coordinator. The operator replaces a lost one sooner.
 PATIENCE = 3
 
-
-class Agent(NamedTuple):
-    """A member's agent, as a possible keeper of the table."""
-
-    member: str
-    address: str
-
-
-def choose_agents(membership: Membership, count: int) -> list[Agent]:
-    """The agents best suited to keep the table: on different nodes, and with low indices, which scaling spares."""
-
-    def preference(slot: Slot) -> tuple[bool, int, str]:
-        return slot.is_leaving, slot.index, slot.job
-
-    held = [slot for slot in membership.slots.values() if slot.member and slot.agent_address]
-    running = [slot for slot in held if not slot.is_finished] or held
-    first_on_node: dict[str, Slot] = {}
-    for slot in sorted(running, key=preference):
-        first_on_node.setdefault(slot.node, slot)
-        if len(first_on_node) == KEEPERS:
-            break
-    slots = [*first_on_node.values(), *heapq.nsmallest(count, running, key=preference)]
-    return list(dict.fromkeys(Agent(slot.member, slot.agent_address) for slot in slots))[:count]
+# Gives a keeper's answer, or None if the call failed.
+Call = Callable[[ClaimRequest | TableUpdate], Awaitable[Kept | None]]
 
 
 @dataclass
@@ -68,21 +49,30 @@ class Copy:
     """What one keeper holds, and what it lacks."""
 
     version: int = -1
-    stale: set[Place] = field(default_factory=set)
+    # In the order of writing.
+    stale: dict[Place, None] = field(default_factory=dict)
+    is_whole_due: bool = True
     feeder: asyncio.Task[None] | None = None
+    # For one that is no keeper any more, the version that says so. Without that, its table would pass for the latest.
+    last_version: int | None = None
 
 
 class Store:
-    """The key table and its replication. Change `table` after `ready()`, and reveal nothing of it before `sync()`."""
+    """The key table and its replication. Change `table` after `ready()`, and reveal nothing of it before a sync."""
 
-    def __init__(self, key: str, tasks: Background) -> None:
+    def __init__(self, key: str, operator: OperatorLine, tasks: Background) -> None:
         self.table = Table()
         self._authority = Authority(key)
+        self._operator = operator
+        operator.on_connect = self._refeed_operator
         self._membership = Membership()
         # Zero unless this coordinator leads.
         self._term = 0
         self._highest_term = 0
-        self._safe_version = -1
+        # The latest versions that two of the present agents hold, or the only one, and that as many as needed hold.
+        self._shared_version = self._safe_version = -1
+        # The version of the latest change to users' data.
+        self._data_version = 0
         self._copies: dict[Agent, Copy] = {}
         self._signals = Signals()
         self._background = tasks
@@ -94,7 +84,7 @@ class Store:
         self._membership = membership
         self._signals.wake("search")
         if self._term:
-            self._keep_on(choose_agents(membership, KEEPERS))
+            self._choose_keepers()
 
     async def ready(self) -> None:
         """Waits until this coordinator has recovered the table and leads."""
@@ -106,16 +96,26 @@ class Store:
         await self._signals.until("progress", lambda: self._term)
 
     async def sync(self) -> None:
-        """Waits until the table as it is now is safe."""
-        term, version = self._term, self.table.version
-        await self._signals.until("progress", lambda: not term or self._term != term or self._safe_version >= version)
-        if not term or self._term != term:
-            raise NotNow("another coordinator has taken over")
+        """Waits until the present agents hold the table as it is now. News of a lost task cannot await a successor."""
+        version = self.table.version
+        await self._await_progress(lambda: self._shared_version >= version)
+
+    async def sync_data(self) -> None:
+        """Waits until the keys and the names of variables, as they are now, would survive the loss of any keeper."""
+        version = self._data_version
+        await self._await_progress(lambda: self._safe_version >= version)
+        await self._operator.await_record()
 
     async def close(self) -> None:
         """Stops all calls to keepers."""
         self._term = 0
         await cancel(*self._tasks)
+
+    async def _await_progress(self, is_done: Callable[[], bool]) -> None:
+        term = self._term
+        await self._signals.until("progress", lambda: not term or self._term != term or is_done())
+        if not term or self._term != term:
+            raise NotNow("another coordinator has taken over")
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = self._background.start(work)
@@ -129,103 +129,160 @@ class Store:
             # The clock only saves a round: a term that is too low is answered with the one to beat.
             term = max(time.time_ns(), self._highest_term + 1)
             answers = await self._claim_all(term)
-            self._highest_term = max([term, *(kept.promised for kept in answers)])
+            self._highest_term = max([term, *(kept.promised for kept in answers.values())])
             if self._highest_term == term:
                 break
-        tables = [kept.table for kept in answers]
-        newest = max(tables, key=lambda table: (table.term, table.version), default=TableUpdate())
+        newest = keepers.newest(answers)
         self.table = Table(newest.entries, newest.version, self._on_change)
-        self._term, self._safe_version = term, -1
-        self._keep_on(choose_agents(self._membership, KEEPERS))
+        self._term, self._data_version = term, newest.version
+        self._shared_version = self._safe_version = -1
+        if not keepers.have_all_writes(answers):
+            ledger.note_loss(self.table, self._operator.recorded)
+        self._operator.report(ledger.read(self.table))
+        listed = keepers.listed_in(newest).members
+        self._choose_keepers(former=[agent for agent in answers if agent.member in listed])
+        if not newest.term and not self._data_version:
+            # There is nothing yet that a reader could see and then lose.
+            self._safe_version = 0
 
-    async def _claim_all(self, term: int) -> list[Kept]:
+    async def _claim_all(self, term: int) -> dict[Agent, Kept]:
         claims: dict[Agent, asyncio.Task[Kept]] = {}
         patience = Deadline(PATIENCE * self._membership.settings.failure_timeout)
 
+        def answers() -> dict[Agent, Kept]:
+            return {agent: claim.result() for agent, claim in claims.items() if claim.done()}
+
         def is_complete(*, is_impatient: bool) -> bool:
-            agents = choose_agents(self._membership, SEARCHED)
+            agents = [*keepers.choose_agents(self._membership, SEARCHED), OPERATOR]
             for agent in [each for each in claims if each not in agents and not claims[each].done()]:
                 claims.pop(agent).cancel()
             for agent in agents:
                 if agent not in claims:
                     claims[agent] = self._spawn(self._claim(agent, term))
                     claims[agent].add_done_callback(lambda _: self._signals.wake("search"))
-            silent = sum(not claims[agent].done() for agent in agents)
-            return not silent or (is_impatient and silent < min(COPIES, len(agents)))
+            silent = {agent for agent in agents if not claims[agent].done()}
+            if silent and silent != {OPERATOR} and not is_impatient:
+                return False
+            # A loss is never declared over the head of a keeper that may yet answer.
+            return not silent or keepers.have_all_writes(answers()) or (is_impatient and self._is_new(answers()))
 
         try:
             if not await self._signals.within(patience, "search", lambda: is_complete(is_impatient=False)):
                 await self._signals.until("search", lambda: is_complete(is_impatient=True))
-            return [claim.result() for claim in claims.values() if claim.done()]
+            return answers()
         finally:
             for claim in claims.values():
                 claim.cancel()
 
+    def _is_new(self, answers: dict[Agent, Kept]) -> bool:
+        recorded = self._operator.recorded
+        return len(answers) > 1 and not (keepers.newest(answers).term or recorded.has_keys or recorded.has_variables)
+
     async def _claim(self, agent: Agent, term: int) -> Kept:
-        async with tls.aio_channel(agent.address, self._authority.token(agent.member), agent.member) as channel:
+        async with self._dial(agent) as call:
             backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
-            while (kept := await self._call(agent, CLAIM.on(channel), ClaimRequest(term=term))) is None:
+            while (kept := await call(ClaimRequest(term=term))) is None:
                 await asyncio.sleep(backoff.next())
             return kept
 
-    async def _call(self, agent: Agent, method: Any, request: ClaimRequest | TableUpdate) -> Kept | None:
-        """The keeper's answer, or None if the call failed."""
-        metadata = tokens.bearer(self._authority.token(agent.member))
-        try:
-            kept: Kept = await method(request, metadata=metadata, timeout=CALL_SECONDS)
-        except grpc.RpcError as error:
-            logger.debug("keeper %s did not answer: %s", agent.member, error.code())
-            return None
-        return kept
+    @asynccontextmanager
+    async def _dial(self, agent: Agent) -> AsyncIterator[Call]:
+        if agent == OPERATOR:
+            yield lambda request: self._operator.call(request, CALL_SECONDS)
+            return
+        token = self._authority.token(agent.member)
+        async with tls.aio_channel(agent.address, token, agent.member) as channel:
+            claim, keep = CLAIM.on(channel), KEEP.on(channel)
+            metadata = tokens.bearer(token)
 
-    def _keep_on(self, agents: list[Agent]) -> None:
-        for agent in self._copies.keys() - agents:
-            if feeder := self._copies.pop(agent).feeder:
-                feeder.cancel()
-        for agent in agents:
+            async def call(request: ClaimRequest | TableUpdate) -> Kept | None:
+                method = claim if isinstance(request, ClaimRequest) else keep
+                try:
+                    kept: Kept = await method(request, metadata=metadata, timeout=CALL_SECONDS)
+                except grpc.RpcError as error:
+                    logger.debug("keeper %s did not answer: %s", agent.member, error.code())
+                    return None
+                return kept
+
+            yield call
+
+    def _choose_keepers(self, former: Iterable[Agent] = ()) -> None:
+        membership = self._membership
+        chosen = keepers.choose_keepers(membership)
+        listed = Keepers(members=sorted(each.member for each in chosen), needed=keepers.copies_needed(membership))
+        if self.table[NOTES].get(keepers.PLACE[1]) != listed.SerializeToString():
+            self.table.put(*keepers.PLACE, listed.SerializeToString())
+        for agent in [*chosen, *former]:
             if agent not in self._copies:
                 copy = self._copies[agent] = Copy()
                 copy.feeder = self._spawn(self._feed(agent, copy))
+        for agent, copy in list(self._copies.items()):
+            task = membership.holders.get(agent.member)
+            if agent in chosen:
+                copy.last_version = None
+            elif agent == OPERATOR or (task and not membership.slots[task].is_finished):
+                copy.last_version = copy.last_version or self.table.version
+            else:
+                self._drop(agent)
         self._count_copies()
 
+    def _drop(self, agent: Agent) -> None:
+        if feeder := self._copies.pop(agent).feeder:
+            feeder.cancel()
+
+    def _refeed_operator(self) -> None:
+        if copy := self._copies.get(OPERATOR):
+            copy.version, copy.is_whole_due = -1, True
+            self._signals.wake("change")
+
     def _on_change(self, place: Place) -> None:
+        if place[0] in (KEYS, VARIABLES) or place == ledger.PLACE:
+            self._data_version = self.table.version
+        if place == ledger.PLACE:
+            self._operator.report(ledger.read(self.table))
         for copy in self._copies.values():
-            copy.stale.add(place)
+            copy.stale[place] = None
         self._signals.wake("change")
 
     async def _feed(self, agent: Agent, copy: Copy) -> None:
         """Sends one keeper all that it lacks. Changes made during one call travel together in the next."""
-        async with tls.aio_channel(agent.address, self._authority.token(agent.member), agent.member) as channel:
-            keep, is_whole = KEEP.on(channel), True
+        async with self._dial(agent) as call:
             backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
-            while True:
+            while copy.last_version is None or copy.version < copy.last_version:
                 await self._signals.until("change", lambda: copy.version < self.table.version)
                 update = TableUpdate(
                     term=self._term,
                     version=self.table.version,
                     base_version=max(copy.version, 0),
-                    is_whole=is_whole,
-                    entries=self.table.entries() if is_whole else self.table.entries_at(copy.stale),
+                    is_whole=copy.is_whole_due,
+                    entries=self.table.entries() if copy.is_whole_due else self.table.entries_at(copy.stale),
                 )
                 copy.stale.clear()
-                kept = await self._call(agent, keep, update)
+                kept = await call(update)
                 if kept and kept.promised > self._term:
                     self._step_down(kept.promised)
                     return
-                is_whole = not kept or (kept.table.term, kept.table.version) != (update.term, update.version)
+                copy.is_whole_due = not kept or (kept.table.term, kept.table.version) != (update.term, update.version)
                 if not kept:
                     await asyncio.sleep(backoff.next())
-                elif not is_whole:
+                elif not copy.is_whole_due:
                     backoff.reset()
                     copy.version = update.version
                     self._count_copies()
+            del self._copies[agent]
 
     def _count_copies(self) -> None:
-        if versions := heapq.nlargest(COPIES, (copy.version for copy in self._copies.values())):
-            self._safe_version = max(self._safe_version, versions[-1])
+        held = {agent: copy.version for agent, copy in self._copies.items() if copy.last_version is None}
+        needed = keepers.copies_needed(self._membership)
+        if len(held) >= needed:
+            self._safe_version = max(self._safe_version, heapq.nlargest(needed, held.values())[-1])
+        if versions := heapq.nlargest(COPIES, (version for agent, version in held.items() if agent != OPERATOR)):
+            self._shared_version = max(self._shared_version, versions[-1])
         self._signals.wake("progress")
 
     def _step_down(self, term: int) -> None:
         logger.warning("another coordinator has claimed the keys")
         self._term, self._highest_term = 0, term
-        self._keep_on([])
+        for agent in list(self._copies):
+            self._drop(agent)
+        self._signals.wake("progress")

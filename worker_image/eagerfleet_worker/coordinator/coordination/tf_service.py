@@ -14,10 +14,11 @@ from eagerfleet_proto.rpc import Method
 from eagerfleet_proto.status import Code
 from eagerfleet_proto.stubs import tf_coordination_pb2 as pb
 from eagerfleet_proto.stubs.coordination_pb2 import BarrierOutcome, Registration, TaskState
-from eagerfleet_worker.common.key_table import ERRORS, REGISTRATIONS, normalize
 from eagerfleet_worker.common.refusal import Refusal, quote
 from eagerfleet_worker.coordinator.coordination.gate import Caller, Gate
 from eagerfleet_worker.coordinator.coordination.hub import TASKS, Hub, describe
+from eagerfleet_worker.coordinator.coordination.keys import normalize
+from eagerfleet_worker.coordinator.coordination.table import ERRORS, REGISTRATIONS
 
 # No user's barrier can have this name, since theirs lose the slash.
 MEETING = "/WaitForAllTasks"
@@ -108,7 +109,7 @@ class TensorFlowService:
 
     async def _report_error(self, caller: Caller, request: pb.ReportErrorRequest) -> pb.Empty:
         task = await self._hub.speaker(caller, _name(request.error_origin))
-        await self._hub.report_error(task, request.error_code, request.error_message)
+        await self._hub.report_error(caller, task, request.error_code, request.error_message)
         return pb.Empty()
 
     async def _states(self, _: Caller, request: pb.GetTaskStateRequest) -> pb.GetTaskStateResponse:
@@ -132,25 +133,25 @@ class TensorFlowService:
         return info
 
     async def _insert(self, caller: Caller, request: pb.InsertKeyValueRequest) -> pb.Empty:
-        await self._hub.insert(caller, request.kv.key, request.kv.value, overwrite=request.allow_overwrite)
+        await self._hub.data.insert(caller, request.kv.key, request.kv.value, overwrite=request.allow_overwrite)
         return pb.Empty()
 
     async def _get(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueResponse:
-        value = await self._hub.get(request.key, math.inf)
+        value = await self._hub.data.get(request.key, math.inf)
         return pb.GetKeyValueResponse(kv=pb.KeyValue(key=request.key, value=value))
 
     async def _try_get(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueResponse:
-        if (value := await self._hub.get(request.key)) is None:
+        if (value := await self._hub.data.get(request.key)) is None:
             raise Refusal(Code.NOT_FOUND, f"there is no key {quote(request.key)}")
         return pb.GetKeyValueResponse(kv=pb.KeyValue(key=request.key, value=value))
 
     async def _list(self, _: Caller, request: pb.KeyRequest) -> pb.GetKeyValueDirResponse:
-        values = await self._hub.list_directory(request.key)
+        values = await self._hub.data.list_directory(request.key)
         pairs = [pb.KeyValue(key=key, value=value) for key, value in sorted(values.items())]
         return pb.GetKeyValueDirResponse(directory_key=request.key, kv=pairs)
 
-    async def _delete(self, _: Caller, request: pb.KeyRequest) -> pb.Empty:
-        await self._hub.delete(request.key)
+    async def _delete(self, caller: Caller, request: pb.KeyRequest) -> pb.Empty:
+        await self._hub.data.delete(caller, request.key)
         return pb.Empty()
 
     async def _barrier(self, caller: Caller, request: pb.BarrierRequest) -> pb.BarrierResponse:
@@ -192,7 +193,7 @@ class TensorFlowService:
             return
         self._checked = (table, membership)
         for name in [name for name in table[REGISTRATIONS] if "/" in name]:
-            task, registration = Task.parse(name), Registration.FromString(table[REGISTRATIONS][name].value)
+            task, registration = Task.parse(name), Registration.FromString(table[REGISTRATIONS][name])
             slot = membership.slots.get(task)
             if slot and slot.is_finished:
                 table.delete(REGISTRATIONS, name)
@@ -210,7 +211,7 @@ class TensorFlowService:
 
     def _read(self, name: str) -> Registration | None:
         entry = self._hub.store.table[REGISTRATIONS].get(name)
-        return Registration.FromString(entry.value) if entry else None
+        return Registration.FromString(entry) if entry is not None else None
 
     def _write(self, name: str, registration: Registration) -> None:
         self._hub.store.table.put(REGISTRATIONS, name, registration.SerializeToString())

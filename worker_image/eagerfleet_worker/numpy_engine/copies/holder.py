@@ -88,6 +88,11 @@ class Holder:
             self._changed.wait_for(lambda: self.view.epoch >= epoch, seconds)
             return self.view
 
+    def held(self) -> list[pb.Copy]:
+        """The variables of which this task has a copy now."""
+        with self._changed:
+            return [each.copy for each in self.versions.values() if each.value is not None and each.copy.copies]
+
     def store(self, parsed: pb.StoreRequest | bulk.Cut) -> pb.StoreResponse:
         """Serves a leader's request to hold a version. One that is older than the held one is ignored."""
         request, value = parsed if isinstance(parsed, bulk.Cut) else (parsed, None)

@@ -13,6 +13,7 @@ from eagerfleet_proto.status import Code, StatusError, invalid
 from eagerfleet_proto.stubs.copies_pb2 import Copy
 from eagerfleet_proto.tensorflow.tensors import Array, Value, dtype_name
 from eagerfleet_worker.numpy_engine.copies.holder import RETRY_SECONDS, Holder, Key, Version
+from eagerfleet_worker.numpy_engine.copies.names import Names
 from eagerfleet_worker.numpy_engine.copies.peers import NotYetError
 from eagerfleet_worker.numpy_engine.copies.placement import View
 
@@ -27,14 +28,17 @@ Kind = TypeVar("Kind")
 class Ops:
     """The kernels of the four ops. Their attributes are described in `copies_rpc`."""
 
-    def __init__(self, holder: Holder) -> None:
+    def __init__(self, holder: Holder, names: Names) -> None:
         self._holder = holder
+        self._names = names
 
     def open(self, attrs: Attrs, inputs: Sequence[Value]) -> list[Value]:
         """Creates the variable unless it exists, registers the client, and returns the variable's uid."""
         initial, copies, client = _only_array(inputs), _attr(attrs, "copies", int), _attr(attrs, "client", int)
         with self._turn(attrs) as key:
-            version, view = self._lead_or_create(key, initial, copies)
+            version, view = self._lead_or_create(key, initial, copies, _attr(attrs, "uid", int))
+            if not version.copy.clients:
+                self._names.add(key, version.copy.uid)
             _check_fit(version, initial)
             if version.copy.copies != copies:
                 raise invalid(f"The variable exists already, with {version.copy.copies} copies")
@@ -72,6 +76,7 @@ class Ops:
     def delete(self, attrs: Attrs) -> list[Value]:
         """Sets the wanted copies to zero, so that the holders leave one by one. The client asks until none is left."""
         with self._turn(attrs) as key:
+            self._names.remove(key, _attr(attrs, "uid", int))
             version, _ = self._lead(key, attrs)
             self._holder.write(version.copy, version.value, copies=0)
             self._lead(key, attrs)
@@ -104,9 +109,10 @@ class Ops:
             self._refer_to_leader(key, version, view)
         elif version.copy.uid == _attr(attrs, "uid", int):
             return version, view
+        self._names.report_missing(key, _attr(attrs, "uid", int))
         raise StatusError(Code.DATA_LOSS, "no task holds a copy")
 
-    def _lead_or_create(self, key: Key, initial: Array, copies: int) -> tuple[Version, View]:
+    def _lead_or_create(self, key: Key, initial: Array, copies: int, lost_uid: int) -> tuple[Version, View]:
         holder = self._holder
         version, view = holder.place(key)
         if version is not None and view.leader(version.copy) == holder.me:
@@ -123,10 +129,11 @@ class Ops:
             _check_room(copy, view)
             if (first := view.wanted(copy)[0]) != holder.me:
                 raise referral(view.living[first], "another task creates the variable")
+            self._names.check_wanted(key, lost_uid)
             holder.write(copy, initial, holders=view.wanted(copy), value_version=last + 1)
         finally:
             holder.claims.discard(key)
-        return self._lead_or_create(key, initial, copies)
+        return self._lead_or_create(key, initial, copies, lost_uid)
 
     def _refer_to_leader(self, key: Key, own: Version | None, view: View) -> int:
         """Returns only if no copy is left, with the last version that any task remembers."""

@@ -1,0 +1,88 @@
+"""What the key store and the operator say to each other, on the operator's stream."""
+
+import itertools
+from collections.abc import Callable
+
+from eagerfleet_proto.stubs.control_pb2 import KeeperCall, Ledger, ToOperator
+from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_runtime.timing import Deadline
+from eagerfleet_worker.coordinator.coordination.signals import Signals
+
+# How long a change of the ledger waits for the record. An operator that is down must not stop writes.
+RECORD_SECONDS = 2.0
+
+
+class OperatorLine:
+    """Has the operator record the ledger, and carries the calls to its copy of the table."""
+
+    def __init__(self) -> None:
+        # As the latest roster has it.
+        self.recorded = Ledger()
+        # Called when there is something for `take_news`, and when a stream begins.
+        self.on_news: Callable[[], None] = lambda: None
+        self.on_connect: Callable[[], None] = lambda: None
+        self._ledger: Ledger | None = None
+        self._is_ledger_due = False
+        self._patience = Deadline(0)
+        self._ids = itertools.count(1)
+        self._unsent: dict[int, KeeperCall] = {}
+        self._answers: dict[int, Kept | None] = {}
+        self._streams = 0
+        self._signals = Signals()
+
+    @property
+    def has_news(self) -> bool:
+        """Whether `take_news` has anything to give."""
+        return self._is_ledger_due or bool(self._unsent)
+
+    def take_news(self) -> ToOperator:
+        """The next message to send. It holds one call at most, since that may hold a whole table."""
+        news = ToOperator(ledger=self._ledger if self._is_ledger_due else None)
+        self._is_ledger_due = False
+        if self._unsent:
+            news.keeper_call.CopyFrom(self._unsent.pop(next(iter(self._unsent))))
+        return news
+
+    def connect(self) -> None:
+        """Starts over with a new stream, whose operator may be another one."""
+        self._streams += 1
+        self._is_ledger_due = self._ledger is not None
+        self._signals.wake("answer")
+        self.on_connect()
+
+    def hear_record(self, recorded: Ledger) -> None:
+        """Takes the ledger of a committed record."""
+        self.recorded = recorded
+        self._signals.wake("record")
+
+    def hear_answer(self, call: KeeperCall) -> None:
+        """Takes the answer to a `call`."""
+        if call.id in self._answers:
+            self._answers[call.id] = call.answer
+            self._signals.wake("answer")
+
+    def report(self, ledger: Ledger) -> None:
+        """Sends the ledger to be recorded."""
+        self._ledger, self._is_ledger_due, self._patience = ledger, True, Deadline(RECORD_SECONDS)
+        self.on_news()
+
+    async def await_record(self) -> None:
+        """Waits, though not for long, until the record has the latest ledger."""
+        if not self._patience.has_passed:
+            await self._signals.within(self._patience, "record", lambda: self.recorded == self._ledger)
+
+    async def call(self, request: ClaimRequest | TableUpdate, seconds: float) -> Kept | None:
+        """The answer of the operator as a keeper, or None if there is none in time."""
+        number, stream = next(self._ids), self._streams
+        is_claim = isinstance(request, ClaimRequest)
+        self._unsent[number] = KeeperCall(id=number, **{"claim" if is_claim else "keep": request})  # type: ignore[arg-type]
+        self._answers[number] = None
+        self.on_news()
+        try:
+            await self._signals.within(
+                Deadline(seconds), "answer", lambda: self._answers[number] is not None or self._streams != stream
+            )
+            return self._answers[number]
+        finally:
+            del self._answers[number]
+            self._unsent.pop(number, None)
