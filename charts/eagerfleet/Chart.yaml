@@ -2,6 +2,6 @@ apiVersion: v2
 name: eagerfleet
 description: An operator for eager TensorFlow-style clusters that repair and resize themselves
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.29.0-0"
