@@ -19,6 +19,9 @@ from eagerfleet_proto.status import StatusError
 from eagerfleet_proto.tensorflow import checkpoint
 from eagerfleet_proto.tensorflow.checkpoint import lock
 from eagerfleet_proto.tensorflow.checkpoint.files import Files
+from eagerfleet_proto.tensorflow.tensors import strings
+from eagerfleet_worker.numpy_engine.kernels.environment import Environment
+from eagerfleet_worker.numpy_engine.kernels.families import files
 from tests.client.support import T0, refused
 
 USUAL_NAMES = ["model.data-00000-of-00001", "model.index"]
@@ -115,6 +118,20 @@ def test_a_restore_gets_one_whole_save_at_whichever_step_the_next_comes(numpy_ct
             saved = interrupt(patch, ("open", "size"), moment, lambda: ef.save_checkpoint(prefix, {"b": 2, "a": 2}))
             ef.restore_checkpoint(prefix, variables)
         assert [int(variable) for variable in variables.values()] in ([1, 1], [2, 2])
+        if not saved:
+            break
+    assert moment > 2
+
+
+def test_so_does_the_kernel_of_a_task(prefix, monkeypatch):
+    names, slices = strings([b"a", b"b"], (2,)), strings([b"", b""], (2,))
+    env, dtypes = Environment(T0, file_roots=(prefix.rpartition("/")[0],)), [np.dtype("int32")] * 2
+    for moment in itertools.count():
+        ef.save_checkpoint(prefix, {"a": 1, "b": 1})
+        with monkeypatch.context() as patch:
+            saved = interrupt(patch, ("open", "size"), moment, lambda: ef.save_checkpoint(prefix, {"b": 2, "a": 2}))
+            values = files._restore(strings([prefix.encode()], ()), names, slices, dtypes=dtypes, env=env)
+        assert values in ([1, 1], [2, 2])
         if not saved:
             break
     assert moment > 2

@@ -4,11 +4,9 @@ import functools
 import os
 from typing import Any
 
-import numpy as np
-
 from eagerfleet_proto.tensorflow import checkpoint
 from eagerfleet_proto.tensorflow.checkpoint.files import Files, Guard
-from eagerfleet_proto.tensorflow.tensors import Array, DType, check_size, dtype_name, strings
+from eagerfleet_proto.tensorflow.tensors import Array, DType, dtype_name, strings
 from eagerfleet_worker.numpy_engine.kernels import file_roots
 from eagerfleet_worker.numpy_engine.kernels.environment import Environment
 from eagerfleet_worker.numpy_engine.kernels.registry import Family, ranked, require, scalar, unimplemented
@@ -45,11 +43,14 @@ def _save(prefix: Array, names: Array, specs: Array, values: list[Any], *, env: 
 @kernel("RestoreV2")
 def _restore(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], env: Environment) -> list[Array]:
     wanted = _wanted(names, specs, len(dtypes))
-    reader = checkpoint.Reader(_path(prefix), _guard(env))
-    for (name, _), dtype in zip(wanted, dtypes, strict=True):
-        saved = reader.entry(name).dtype
-        require(saved == dtype, f"{name} was saved as {dtype_name(saved)}, not {dtype_name(dtype)}")
-    return [reader.read(name, part) for name, part in wanted]
+
+    def read(reader: checkpoint.Reader) -> list[Array]:
+        for (name, _), dtype in zip(wanted, dtypes, strict=True):
+            saved = reader.entry(name).dtype
+            require(saved == dtype, f"{name} was saved as {dtype_name(saved)}, not {dtype_name(dtype)}")
+        return [reader.read(name, part) for name, part in wanted]
+
+    return checkpoint.read_one_save(_path(prefix), read, _guard(env))
 
 
 @kernel("MergeV2Checkpoints")
@@ -71,7 +72,7 @@ def _sharded_filename(basename: Array, shard: Array, shards: Array) -> Array:
 @kernel("ReadFile")
 def _read_file(filename: Array, *, env: Environment) -> Array:
     file = Files(_path(ranked(filename, "filename", 0)), _guard(env))
-    return strings([file.read("", 0, check_size([file.size("")], np.dtype(np.uint8)))], ())
+    return strings([file.read_all("")], ())
 
 
 @kernel("WriteFile")
