@@ -9,8 +9,9 @@ import pytest
 
 import eagerfleet as ef
 from eagerfleet_proto.control import copies_rpc
-from eagerfleet_proto.stubs.copies_pb2 import Envelope, FindRequest, StoreRequest
+from eagerfleet_proto.stubs.copies_pb2 import Copy, Envelope, FindRequest, StoreRequest
 from eagerfleet_proto.tensorflow import eager_rpc
+from eagerfleet_worker.numpy_engine.copies.peers import prove
 from tests.client.support import T0, T1, T3, Steered, adding, in_background, refused
 from tests.support.waiting import eventually
 
@@ -74,6 +75,24 @@ def test_only_tasks_of_the_cluster_may_call_for_copies(shared_engines):
         for method, request in ((copies_rpc.STORE, StoreRequest), (copies_rpc.FIND, FindRequest)):
             with pytest.raises(grpc.RpcError) as caught:
                 method.on(channel)(request(envelope=envelope), 60)
+            assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_an_overheard_proof_is_good_for_no_other_call(shared_engines):
+    engine, peer = shared_engines["worker/0"], shared_engines["worker/1"]
+    ends = {"epoch": shared_engines.membership.epoch, "sender": peer.incarnation, "receiver": engine.incarnation}
+    what = {"home": "worker/0", "name": "overheard"}
+    ends["proof"] = prove(FindRequest(envelope=ends, **what), shared_engines.peer_key)
+    with grpc.insecure_channel(engine.address, eager_rpc.CHANNEL_OPTIONS) as channel:
+        find, store = copies_rpc.FIND.on(channel), copies_rpc.STORE.on(channel)
+        assert not find(FindRequest(envelope=ends, **what), 60).is_claimed
+        for call, request in (
+            *((find, FindRequest(envelope=ends | {name: 12345}, **what)) for name in ("epoch", "sender", "receiver")),
+            (find, FindRequest(envelope=ends, **what | {"name": "other"})),
+            (store, StoreRequest(envelope=ends, copy=Copy(**what))),
+        ):
+            with pytest.raises(grpc.RpcError) as caught:
+                call(request, 60)
             assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 

@@ -96,7 +96,7 @@ class Holder:
     def store(self, parsed: pb.StoreRequest | bulk.Cut) -> pb.StoreResponse:
         """Serves a leader's request to hold a version. One that is older than the held one is ignored."""
         request, value = parsed if isinstance(parsed, bulk.Cut) else (parsed, None)
-        self.peers.authenticate(request.envelope)
+        self.peers.authenticate(request)
         self.reach(request.envelope.epoch)
         # A part of a message would keep all of it alive, the value too.
         copy = _revised(request.copy)
@@ -119,7 +119,7 @@ class Holder:
 
     def find(self, request: pb.FindRequest) -> pb.FindResponse:
         """Tells a peer what this task knows of a variable, so that the peer can find its leader."""
-        self.peers.authenticate(request.envelope)
+        self.peers.authenticate(request)
         self.reach(request.envelope.epoch)
         key = (request.home, request.name)
         with self._changed:

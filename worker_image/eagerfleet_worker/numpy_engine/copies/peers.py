@@ -26,28 +26,36 @@ class NotYetError(Exception):
     """A peer, or the membership, has to catch up first."""
 
 
+def prove(request: pb.StoreRequest | pb.FindRequest, peer_key: bytes) -> bytes:
+    """The proof travels in clear, so it is good for this one call. Hashing the value too would slow every update."""
+    envelope = request.envelope
+    subject = request.copy if isinstance(request, pb.StoreRequest) else pb.Copy(home=request.home, name=request.name)
+    claim = f"{request.DESCRIPTOR.name} {envelope.epoch} {envelope.sender} {envelope.receiver} ".encode()
+    return hmac.digest(peer_key, claim + subject.SerializeToString(), "sha256")
+
+
 class Peers:
     """Makes one holder's calls to the others, and checks the calls that it gets. Holders are known by incarnation."""
 
     def __init__(self, incarnation: int, call: Callable[[str, Method[Any, Any], Any], Promise[Any]]) -> None:
         self.me = incarnation
         self._call = call
-        self._proof = b""
+        self._key = b""
         self._latest = View(Membership())
         # The calls under way, and to whom.
         self._waits: dict[Scope, int] = {}
 
     def enter(self, view: View, peer_key: bytes) -> None:
         """Takes a new epoch, and ends the calls to peers that have left: a frozen one would never answer."""
-        self._proof = hmac.digest(peer_key, b"copies", "sha256") if peer_key else b""
+        self._key = peer_key
         self._latest = view
         for wait, peer in self._waits.copy().items():
             if peer not in view.living:
                 wait.cancel(GONE)
 
-    def authenticate(self, envelope: pb.Envelope) -> None:
+    def authenticate(self, request: pb.StoreRequest | pb.FindRequest) -> None:
         """Refuses a caller that lacks the key which the Cluster's members share."""
-        if not self._proof or not hmac.compare_digest(envelope.proof, self._proof):
+        if not self._key or not hmac.compare_digest(request.envelope.proof, prove(request, self._key)):
             raise StatusError(Code.UNAUTHENTICATED, "only the tasks of this Cluster may call for copies")
 
     def admit(self, envelope: pb.Envelope, view: View) -> None:
@@ -88,7 +96,8 @@ class Peers:
     def _start(
         self, view: View, peer: int, method: Method[Any, Received], request: Any, value: Array | None = None
     ) -> Promise[Received]:
-        request.envelope.CopyFrom(pb.Envelope(proof=self._proof, epoch=view.epoch, sender=self.me, receiver=peer))
+        request.envelope.CopyFrom(pb.Envelope(epoch=view.epoch, sender=self.me, receiver=peer))
+        request.envelope.proof = prove(request, self._key)
         if bulk.is_large(value):
             request = bulk.appended(request, VALUE_PATH, value)
         elif value is not None:
