@@ -319,6 +319,15 @@ async def test_a_replaced_coordinator_that_still_runs_acknowledges_nothing_behin
 
 
 @staged
+async def test_a_replaced_coordinator_that_still_runs_answers_no_read_with_an_old_value(stage):
+    old = await stage.cluster(2)
+    await old.call(methods.INSERT, key="a", value=b"old")
+    new = await stage.coordinator()
+    await new.call(methods.INSERT, key="a", value=b"new", overwrite=True)
+    assert code(await old.call(methods.GET, key="a")) == "UNAVAILABLE"
+
+
+@staged
 async def test_few_of_a_thousand_agents_are_dialled(stage):
     keepers = [await stage.keeper(f"member-{index}") for index in range(SEARCHED)]
     others = await stage.keeper("any other")

@@ -39,6 +39,7 @@ CALL_SECONDS = 10.0
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 1.0
 # How many failure timeouts one silent agent may hold up a new coordinator. The operator replaces a lost one sooner.
 PATIENCE = 3
+ROLL_CALL = "roll call"
 
 # Gives a keeper's answer, or None if the call failed.
 Call = Callable[[ClaimRequest | TableUpdate], Awaitable[Kept | None]]
@@ -101,15 +102,24 @@ class Store:
         await self._await_progress(lambda: self._shared_version >= version)
 
     async def sync_data(self) -> None:
-        """Waits until the keys and the names of variables, as they are now, would survive the loss of any keeper."""
-        version = self._data_version
-        await self._await_progress(lambda: self._safe_version >= version)
+        """Waits until the keys and the names of variables, as they are now, would survive the loss of any keeper.
+
+        The keepers take a change also for a mere read. Otherwise a replaced coordinator would answer with old values.
+        """
+        self.table.put(NOTES, ROLL_CALL, b"")
+        version, roll_call = self._data_version, self.table.version
+        await self._await_progress(lambda: self._safe_version >= version and self._is_confirmed(roll_call))
         await self._operator.await_record()
 
     async def close(self) -> None:
         """Stops all calls to keepers."""
         self._term = 0
         await cancel(*self._tasks)
+
+    def _is_confirmed(self, version: int) -> bool:
+        """Whether two keepers have taken the version, or all that are left. A successor would have claimed one."""
+        held = (copy.version for copy in self._copies.values() if copy.last_version is None)
+        return all(each >= version for each in heapq.nlargest(COPIES, held))
 
     async def _await_progress(self, is_done: Callable[[], bool]) -> None:
         term = self._term
