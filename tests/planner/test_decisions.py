@@ -6,10 +6,13 @@ import pytest
 
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Delete
+from eagerfleet_operator.report.summary import summarise
 from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.view import membership_of
+from eagerfleet_proto.stubs import control_pb2 as pb
+from eagerfleet_worker.coordinator.presence import Presence
 from tests.planner.world import NODE_GRACE, TIMEOUT, World
 
 COMMAND = {"command": ["train"]}
@@ -353,3 +356,26 @@ def test_an_edit_that_never_rolls_changes_nothing_for_the_tasks_that_run():
         (before.engine(task), slot.address, slot.stable_port) for task, slot in before.slots.items()
     ]
     assert all(slot.stable_port and slot.incarnation for slot in after.slots.values())
+
+
+def test_a_task_that_has_missed_two_heartbeats_is_not_ready_but_is_not_replaced_for_that():
+    presence, stream = Presence(), object()
+    world = workers()
+    before, late = world.holders(), world.slot("worker/1").member
+    presence.admit(pb.Roster(members=[late]))
+    presence.hear(late, world.observed.report(late), stream)
+
+    def phase_after(seconds):
+        presence.pass_time(seconds, timeout=10)
+        (sighting,) = presence.take_news(everything=True)
+        observed = replace(world.observed, record=world.record, sightings={**world.observed.sightings, late: sighting})
+        decided = plan(world.now, world.spec, observed)
+        assert not decided.actions and [slot.member for slot in decided.record.slots] == list(before.values())
+        status = summarise(world.now, observed)
+        return status.phase, status.reason, status.ready
+
+    assert phase_after(2.5) == ("Ready", "Ready", "3/3")
+    assert phase_after(0.625) == ("Degraded", "OutOfTouch", "2/3")
+    presence.hear(late, pb.AgentReport(), stream)
+    assert presence.has_news
+    assert phase_after(0.625) == ("Ready", "Ready", "3/3")

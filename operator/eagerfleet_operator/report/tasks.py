@@ -45,7 +45,7 @@ def _running_state(observed: Observed, slot: Slot, restored_epoch: int) -> TaskS
     if not slot.member:
         return TaskState.PENDING
     report, pod = observed.report(slot.member), observed.pods.get(slot.member)
-    if not report:
+    if not report or observed.sightings[slot.member].is_late:
         return TaskState.UNKNOWN if observed.record.needs_upgrade else TaskState.UNREACHABLE
     if slot.is_leaving or slot.is_replacement_asked or report.is_leaving or (pod and pod.eviction):
         return TaskState.LEAVING

@@ -1,6 +1,17 @@
 """How silence on a stream is graded. The coordinator grades agents, and the operator grades the coordinator."""
 
+from eagerfleet_proto.control.membership import HEARTBEATS_PER_TIMEOUT
 from eagerfleet_proto.stubs import control_pb2 as pb
+
+# Silence is counted in steps of half a heartbeat, and the first is counted whole. So this is two for certain.
+LATE_HEARTBEATS = 2.25
+# A busy machine can hold up a sound process for less.
+MIN_LATE_SECONDS = 2.0
+
+
+def is_late(silence: float, timeout: float) -> bool:
+    """Whether a peer that was last heard `silence` seconds ago has missed two heartbeats."""
+    return silence >= max(LATE_HEARTBEATS * timeout / HEARTBEATS_PER_TIMEOUT, MIN_LATE_SECONDS)
 
 
 def contact_after(silence: float, timeout: float, *, has_stream: bool) -> pb.Contact:

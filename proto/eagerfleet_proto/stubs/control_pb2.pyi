@@ -201,14 +201,16 @@ class AgentReport(_message.Message):
     def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("member", "contact", "report")
+    __slots__ = ("member", "contact", "report", "is_late")
     MEMBER_FIELD_NUMBER: _ClassVar[int]
     CONTACT_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
+    IS_LATE_FIELD_NUMBER: _ClassVar[int]
     member: str
     contact: Contact
     report: AgentReport
-    def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ...) -> None: ...
+    is_late: bool
+    def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ..., is_late: bool = ...) -> None: ...
 
 class Ledger(_message.Message):
     __slots__ = ("has_keys", "has_variables", "are_keys_lost", "are_names_lost", "lost_variables", "resets")
