@@ -13,7 +13,7 @@ import pytest
 
 from eagerfleet_operator.local.backend import LocalBackend
 from eagerfleet_operator.local.session import running
-from eagerfleet_operator.planner.actions import Delete
+from eagerfleet_operator.planner.actions import Delete, Label, Stop
 from eagerfleet_operator.spec.validation import check_cluster
 from eagerfleet_proto import rpc
 from eagerfleet_worker.agent.relay import Relay
@@ -95,8 +95,33 @@ def a_replaced_task_that_comes_back_is_fenced_and_exits():
     with_cluster(story, failureTimeout="2s")
 
 
+def actions_that_overlap_with_a_deletion_do_not_fail():
+    perform, outcomes = LocalBackend.perform, []
+
+    async def overlapped(backend, action, record):
+        if not isinstance(action, Delete):
+            return await perform(backend, action, record)
+        others = [Delete(action.member, is_forced=True), Stop(action.member), Label(action.member, 0)]
+        first = asyncio.gather(*(perform(backend, each, record) for each in (action, *others)), return_exceptions=True)
+        outcomes.extend([*await first, *[await perform(backend, each, record) for each in others]])
+
+    def story(cluster, _):
+        cluster.ready()
+        cluster.scale("worker", 2)
+        eventually(lambda: outcomes)
+        assert outcomes == [None] * 7
+
+    LocalBackend.perform = overlapped
+    with_cluster(story)
+
+
 @pytest.mark.parametrize(
-    "scenario", [one_bad_link_is_reported_and_replaces_nothing, a_replaced_task_that_comes_back_is_fenced_and_exits]
+    "scenario",
+    [
+        one_bad_link_is_reported_and_replaces_nothing,
+        a_replaced_task_that_comes_back_is_fenced_and_exits,
+        actions_that_overlap_with_a_deletion_do_not_fail,
+    ],
 )
 def test_in_a_process_of_its_own(scenario):
     """A local backend adopts and finally kills all that descends from its process, other tests' helpers too."""

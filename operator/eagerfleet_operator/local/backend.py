@@ -106,20 +106,22 @@ class LocalBackend:
         return status.to_json()
 
     async def perform(self, action: Action, record: Record) -> None:
-        """Starts, relabels or kills a process."""
+        """Starts, relabels or kills a process. Actions overlap, so another may have deleted it."""
         match action:
             case Create(member, index):
                 await self._create(member, index, record)
-            case Label(name, index):
+            case Label(name, index) if name in self._processes:
                 member, process, _ = self._processes[name]
                 process.label = label_of(member.job, index)
                 self._pods[name] = replace(self._pods[name], index=index)
             case Stop(name):
                 await self._end(name)
-                self._pods[name] = replace(self._pods[name], is_stopped=True)
+                if name in self._pods:
+                    self._pods[name] = replace(self._pods[name], is_stopped=True)
             case Delete(name):
                 await self._end(name)
-                del self._pods[name], self._processes[name]
+                self._pods.pop(name, None)
+                self._processes.pop(name, None)
 
     async def close(self) -> None:
         """Ends every process. Agents first get a moment to pass on the last of their engines' output."""
