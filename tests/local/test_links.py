@@ -100,7 +100,8 @@ def actions_that_overlap_with_a_deletion_do_not_fail():
 
     async def overlapped(backend, action, record):
         if not isinstance(action, Delete):
-            return await perform(backend, action, record)
+            await perform(backend, action, record)
+            return
         others = [Delete(action.member, is_forced=True), Stop(action.member), Label(action.member, 0)]
         first = asyncio.gather(*(perform(backend, each, record) for each in (action, *others)), return_exceptions=True)
         outcomes.extend([*await first, *[await perform(backend, each, record) for each in others]])
