@@ -109,3 +109,33 @@ def test_keys_outlive_the_coordinator_and_the_last_task_that_has_not_finished(ru
         cluster.coordinator().kill()
         chief.kill()
         assert keys.list() == {"done": b"yes"}
+
+
+@pytest.mark.slow
+def test_scaling_takes_no_keeper_from_a_coordinator_that_is_frozen(run):
+    job = {"command": ["sleep", "600"], "replicas": 3}
+    cluster = run({"worker": job}, options=["--watch"])
+    victim = psutil.Process(find_task(cluster.ready(), "worker/0")["pid"])
+    with coordinate(cluster) as keys:
+        keys.insert("done", "yes")
+        coordinator = cluster.coordinator()
+        coordinator.suspend()
+        (cluster.directory / "edited").write_text(json.dumps(manifest({"worker": job | {"replicas": 2}})))
+        (cluster.directory / "edited").replace(cluster.directory / "cluster.json")
+        cluster.wait_for_line("goes from 3 to 2")
+        victim.kill()
+        coordinator.kill()
+        assert keys.list() == {"done": b"yes"}
+        cluster.wait(lambda status: is_ready(status) and len(status["tasks"]) == 2)
+
+
+@pytest.mark.parametrize("replicas", [pytest.param(1, marks=pytest.mark.slow), 2])
+def test_keepers_of_a_small_cluster_can_be_replaced(run, replicas):
+    cluster = run({"worker": {"command": ["sleep", "600"], "replicas": replicas}})
+    old = find_task(cluster.ready(), "worker/0")
+    with coordinate(cluster) as keys:
+        keys.insert("done", "yes")
+        cluster.replace("worker/0")
+        cluster.recovered(old)
+        cluster.coordinator().kill()
+        assert keys.list() == {"done": b"yes"}

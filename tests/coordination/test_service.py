@@ -102,13 +102,15 @@ class Stage:
         self.recorded, self.operators_copy = Ledger(), TableCopy()
 
     def operator(self):
-        line = OperatorLine()
+        line = self.line = OperatorLine()
 
         def answer():
             news = line.take_news()
             if news.HasField("ledger"):
                 self.recorded = news.ledger
                 line.hear_record(news.ledger)
+            if news.HasField("keepers"):
+                self.relied_on = news.keepers.members
             if kind := (call := news.keeper_call).WhichOneof("kind"):
                 kept = getattr(self.operators_copy, kind)(getattr(call, kind))
                 line.hear_answer(KeeperCall(id=call.id, answer=kept))
@@ -325,6 +327,26 @@ async def test_a_replaced_coordinator_that_still_runs_answers_no_read_with_an_ol
     new = await stage.coordinator()
     await new.call(methods.INSERT, key="a", value=b"new", overwrite=True)
     assert code(await old.call(methods.GET, key="a")) == "UNAVAILABLE"
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@staged
+async def test_a_keeper_that_was_let_go_does_not_count_when_another_is_lost_with_the_coordinator(stage, size):
+    coordinator = await stage.cluster(size)
+    await coordinator.call(methods.INSERT, key="a")
+    for keeper in stage.keepers:
+        keeper.switch.on.clear()
+    stage.line.hear_departing(["member-1"])
+    assert "member-1" in stage.relied_on
+    for keeper in stage.keepers:
+        keeper.switch.on.set()
+    await until(lambda: "member-1" not in stage.relied_on)
+    await coordinator.service.close()
+    for index in (0, 1):
+        member = f"member-{index + 10}"
+        address = (await stage.keeper(member)).address
+        stage.membership = changed(stage.membership, index, member=member, agent_address=address)
+    assert await (await stage.coordinator()).keys() == {"a": b""}
 
 
 @staged

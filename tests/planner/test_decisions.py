@@ -8,6 +8,7 @@ from eagerfleet_operator.planner import plan
 from eagerfleet_operator.planner.actions import Delete
 from eagerfleet_operator.report.summary import summarise
 from eagerfleet_operator.state.launch import COORDINATOR
+from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.view import membership_of
@@ -379,3 +380,22 @@ def test_a_task_that_has_missed_two_heartbeats_is_not_ready_but_is_not_replaced_
     presence.hear(late, pb.AgentReport(), stream)
     assert presence.has_news
     assert phase_after(0.625) == ("Ready", "Ready", "3/3")
+
+
+@pytest.mark.parametrize("change", ["replace", "scale"])
+def test_a_planned_change_waits_until_the_keys_can_do_without_the_holder(change):
+    world = World({"worker": COMMAND | {"replicas": 3, "spares": 1}}, restartScope="Task").until_ready()
+    member = world.slot("worker/2").member
+    if change == "scale":
+        world.edit("worker", replicas=2)
+    unwanted = frozenset([member] if change == "replace" else [])
+    observed = replace(world.observed, record=world.record, unwanted=unwanted, ledger=Ledger(has_keys=True))
+
+    def decide(keepers):
+        decided = plan(world.now, world.spec, replace(observed, keepers=keepers))
+        return decided, member in {slot.member for slot in decided.record.slots}
+
+    for keepers in (None, frozenset([member])):
+        decided, stays = decide(keepers)
+        assert stays and decided.departing == {member}
+    assert not decide(frozenset())[1]

@@ -43,6 +43,7 @@ class Link:
         self.sightings: dict[str, pb.Sighting] = {}
         self.requests: deque[pb.Request] = deque(maxlen=MAX_QUEUED)
         self.ledger: Ledger | None = None
+        self.keepers: frozenset[str] | None = None
         self._table = table
         self._address = address
         self._token = token
@@ -127,7 +128,9 @@ class Link:
                 self._keep(message.keeper_call)
             if message.HasField("ledger"):
                 self.ledger = Ledger.of(message.ledger)
-            if message.sightings or message.requests or message.HasField("ledger"):
+            if message.HasField("keepers"):
+                self.keepers = frozenset(message.keepers.members)
+            if message.sightings or message.requests or message.HasField("ledger") or message.HasField("keepers"):
                 self._changed.set()
 
     def _keep(self, call: pb.KeeperCall) -> None:

@@ -67,11 +67,13 @@ class _Loop:
         try:
             await self._commit(decided.record)
         except BackendError as error:
+            self._describe(frozenset())
             cause = Cause(error.cause.reason, f"nothing is started or repaired until the record is stored: {error}")
             self._report(now, spec, observed, (), standstill=cause)
             await asyncio.sleep(RETRY_SECONDS)
             return 0
         self._clock_offset += observed.clock_step
+        self._describe(decided.departing)
         self._actions.want(decided.actions, decided.record)
         # This lets the new epoch go out first. In a large Cluster, it also lets reports gather for the next pass.
         await asyncio.sleep(min(2 * planning_seconds, MAX_GATHER_SECONDS))
@@ -100,10 +102,17 @@ class _Loop:
             self._link = Link(
                 member.name, pod.address, self._token, self._record, self._table, self._backend.changed, self._tasks
             )
-        if self._link and pod:
-            clients, own_node = self._backend.client_networks(), self._backend.node
+
+    def _describe(self, departing: frozenset[str]) -> None:
+        backend = self._backend
+        if self._link and (pod := backend.pods().get(self._link.member)):
             self._link.describe(
-                Surroundings(client_networks=clients, coordinator_node=pod.node, operator_node=own_node)
+                Surroundings(
+                    client_networks=backend.client_networks(),
+                    coordinator_node=pod.node,
+                    operator_node=backend.node,
+                    departing=sorted(departing),
+                )
             )
 
     def _observe(self, clock_step: float) -> Observed:
@@ -119,6 +128,7 @@ class _Loop:
             coordinator=contact,
             sightings=sightings,
             ledger=link.ledger if link else None,
+            keepers=link.keepers if link and contact == CONTACT_HEARD else None,
             answering=self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),
             refusing=self._prober.those(Reach.REFUSES) | ({link.member} if link and link.is_refusing else set()),

@@ -46,7 +46,7 @@ def plan(now: float, spec: Spec, observed: Observed) -> Plan:
             coordinator.judge(draft)
             standbys.keep_coordinator(draft)
     actions = tuple(pods.actions_for(draft))
-    return Plan(draft.finish(), tuple(draft.notes), actions, draft.wake_at)
+    return Plan(draft.finish(), tuple(draft.notes), actions, draft.wake_at, frozenset(draft.departing))
 
 
 def _take_in_news(draft: Draft) -> None:

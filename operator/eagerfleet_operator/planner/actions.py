@@ -59,3 +59,5 @@ class Plan:
     actions: tuple[Action, ...]
     # When time alone would change the plan.
     wake_at: float | None
+    # The members that would go now, if the keys did not rely on them.
+    departing: frozenset[str] = frozenset()

@@ -36,6 +36,7 @@ class Draft:
         self.failures = list(self.record.failures)
         self.notes: list[Note] = []
         self.wake_at: float | None = None
+        self.departing: set[str] = set()
         self._launches = self.record.launches | {launch.digest: launch for launch in self.wanted.values()}
         self._holdings = {slot.member: task for task, slot in self.slots.items() if slot.member}
         # The slot that each named successor is to take.

@@ -9,6 +9,7 @@ from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control import restart_budget
+from eagerfleet_proto.stubs.control_pb2 import CONTACT_SILENT
 
 
 def fill_vacancies(draft: Draft) -> None:
@@ -44,11 +45,16 @@ def hand_over(draft: Draft) -> None:
         if draft.launch_in(slot).engine == "numpy" and not have_copies_settled(draft):
             return
         if draft.wanted[slot.job].runs_entrypoint:
+            if not have_keys_moved(draft, [slot]):
+                return
             # Its successor cannot be a spare, so the old pod goes first.
             losses.vacate(draft, draft.slots[slot.task], cause)
         elif successor := _successor_for(draft, slot, warm.get(slot.job, [])):
             warm[slot.job].remove(successor)
             _pass_on(draft, draft.slots[slot.task], successor, cause)
+            if slot.member in draft.departing:
+                # The next in line may be about to get the keys.
+                return
 
 
 def reason_to_go(draft: Draft, slot: Slot) -> Cause | None:
@@ -78,6 +84,18 @@ def have_copies_settled(draft: Draft) -> bool:
     return True
 
 
+def have_keys_moved(draft: Draft, slots: list[Slot]) -> bool:
+    """Whether the keys can do without these slots' holders. If not, the coordinator is asked to move them."""
+    observed, ledger = draft.observed, draft.record.ledger
+    holders = {slot.member for slot in slots if slot.member and not slot.is_finished}
+    living = {member for member in holders if observed.contact(member) != CONTACT_SILENT}
+    relied_on = living if observed.keepers is None else living & observed.keepers
+    if not relied_on or not (ledger.has_keys or ledger.has_variables):
+        return True
+    draft.departing |= holders
+    return False
+
+
 def _successor_for(draft: Draft, slot: Slot, warm: list[Member]) -> Member | None:
     if slot.successor:
         return next((each for each in warm if each.name == slot.successor), None)
@@ -90,7 +108,7 @@ def _pass_on(draft: Draft, slot: Slot, successor: Member, cause: Cause) -> None:
     needs_copies = old and old.has_copies and draft.launch(successor).engine == "numpy"
     if needs_copies and (slot.successor, slot.successor_incarnation) != (successor.name, new.incarnation):
         draft.put(slot.succeeded_by(successor.name, new.incarnation, new.address))
-    else:
+    elif have_keys_moved(draft, [slot]):
         losses.vacate(draft, slot, cause)
         _seat(draft, draft.slots[slot.task], successor)
 

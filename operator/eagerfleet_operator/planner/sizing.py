@@ -5,7 +5,7 @@ from dataclasses import replace
 from eagerfleet_operator.planner import restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
-from eagerfleet_operator.planner.seating import have_copies_settled
+from eagerfleet_operator.planner.seating import have_copies_settled, have_keys_moved
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control.membership import Task
@@ -40,7 +40,7 @@ def _remove_slots(draft: Draft) -> None:
             draft.put(replace(slot, is_leaving=is_surplus))
     leaving = [slot for slot in draft.slots.values() if slot.is_leaving]
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
-    if leaving and (not could_hold_copies or have_copies_settled(draft)):
+    if leaving and (not could_hold_copies or have_copies_settled(draft)) and have_keys_moved(draft, leaving):
         for slot in leaving:
             for member in {slot.member, slot.successor} & draft.members.keys():
                 retire(draft, member, Cause(Reason.SCALED, "its slot was scaled away"))

@@ -52,6 +52,8 @@ class Observed:
     sightings: Mapping[str, Sighting] = field(default_factory=dict)
     # The latest from that coordinator, once it has found the keys.
     ledger: Ledger | None = None
+    # The members that the keys rely on. None until that coordinator has said.
+    keepers: frozenset[str] | None = None
     # What the operator's own probes found, for members that are out of touch.
     answering: frozenset[str] = frozenset()
     unanswering: frozenset[str] = frozenset()

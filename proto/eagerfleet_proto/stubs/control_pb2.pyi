@@ -125,14 +125,16 @@ class Neighbourhood(_message.Message):
     def __init__(self, callers: _Optional[_Iterable[str]] = ..., coordinator_node: _Optional[str] = ..., operator_node: _Optional[str] = ..., operator_host: _Optional[str] = ...) -> None: ...
 
 class Surroundings(_message.Message):
-    __slots__ = ("client_networks", "coordinator_node", "operator_node")
+    __slots__ = ("client_networks", "coordinator_node", "operator_node", "departing")
     CLIENT_NETWORKS_FIELD_NUMBER: _ClassVar[int]
     COORDINATOR_NODE_FIELD_NUMBER: _ClassVar[int]
     OPERATOR_NODE_FIELD_NUMBER: _ClassVar[int]
+    DEPARTING_FIELD_NUMBER: _ClassVar[int]
     client_networks: _containers.RepeatedScalarFieldContainer[str]
     coordinator_node: str
     operator_node: str
-    def __init__(self, client_networks: _Optional[_Iterable[str]] = ..., coordinator_node: _Optional[str] = ..., operator_node: _Optional[str] = ...) -> None: ...
+    departing: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, client_networks: _Optional[_Iterable[str]] = ..., coordinator_node: _Optional[str] = ..., operator_node: _Optional[str] = ..., departing: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ()
@@ -306,16 +308,18 @@ class ToCoordinator(_message.Message):
     def __init__(self, roster: _Optional[_Union[Roster, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., surroundings: _Optional[_Union[Surroundings, _Mapping]] = ..., keeper_answer: _Optional[_Union[KeeperCall, _Mapping]] = ...) -> None: ...
 
 class ToOperator(_message.Message):
-    __slots__ = ("sightings", "requests", "ledger", "keeper_call")
+    __slots__ = ("sightings", "requests", "ledger", "keeper_call", "keepers")
     SIGHTINGS_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     KEEPER_CALL_FIELD_NUMBER: _ClassVar[int]
+    KEEPERS_FIELD_NUMBER: _ClassVar[int]
     sightings: _containers.RepeatedCompositeFieldContainer[Sighting]
     requests: _containers.RepeatedCompositeFieldContainer[Request]
     ledger: Ledger
     keeper_call: KeeperCall
-    def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., keeper_call: _Optional[_Union[KeeperCall, _Mapping]] = ...) -> None: ...
+    keepers: _coordination_pb2.Keepers
+    def __init__(self, sightings: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., keeper_call: _Optional[_Union[KeeperCall, _Mapping]] = ..., keepers: _Optional[_Union[_coordination_pb2.Keepers, _Mapping]] = ...) -> None: ...
 
 class SecretSources(_message.Message):
     __slots__ = ("variables", "prefixes", "plain_variables", "paths")

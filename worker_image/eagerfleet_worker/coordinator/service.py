@@ -199,6 +199,7 @@ class Coordinator:
     def _take(self, message: pb.ToCoordinator, host: str) -> None:
         if message.HasField("surroundings"):
             self._callers.surroundings, self._callers.operator_host = message.surroundings, host
+            self._line.hear_departing(message.surroundings.departing)
             self._tell_neighbourhood()
         if message.HasField("answer"):
             self._answer(message.answer)

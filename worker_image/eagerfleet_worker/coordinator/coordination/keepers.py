@@ -1,7 +1,7 @@
 """Who should keep the table, and whether those that were found have all of it. No I/O."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from eagerfleet_proto.control import tokens
@@ -25,7 +25,7 @@ class Agent(NamedTuple):
 OPERATOR = Agent(tokens.OPERATOR, "")
 
 
-def choose_agents(membership: Membership, count: int) -> list[Agent]:
+def choose_agents(membership: Membership, count: int, apart_from: Container[str] = ()) -> list[Agent]:
     """The agents best suited to keep the table: on different nodes, and with low indices, which scaling spares."""
 
     def preference(slot: Slot) -> tuple[bool, int, str]:
@@ -33,6 +33,7 @@ def choose_agents(membership: Membership, count: int) -> list[Agent]:
 
     held = [slot for slot in membership.slots.values() if slot.member and slot.agent_address]
     running = [slot for slot in held if not slot.is_finished] or held
+    running = [slot for slot in running if slot.member not in apart_from]
     first_on_node: dict[str, Slot] = {}
     for slot in sorted(running, key=preference):
         first_on_node.setdefault(slot.node, slot)
@@ -51,6 +52,13 @@ def choose_keepers(membership: Membership) -> list[Agent]:
     """The best agents. A finished task has none, so the operator stands in where too few tasks are left."""
     unfinished = sum(not slot.is_finished for slot in membership.slots.values())
     return choose_agents(membership, KEEPERS) + ([OPERATOR] if unfinished < copies_needed(membership) else [])
+
+
+def choose_without(membership: Membership, departing: Container[str]) -> list[Agent]:
+    """Keepers who can do without those members, the operator among them if need be. Empty if there are too few."""
+    chosen, needed = choose_agents(membership, KEEPERS, departing), copies_needed(membership)
+    chosen += [OPERATOR] if len(chosen) < needed else []
+    return chosen if len(chosen) >= needed else []
 
 
 def newest(answers: Mapping[Agent, Kept]) -> TableUpdate:

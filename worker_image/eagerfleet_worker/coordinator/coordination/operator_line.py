@@ -1,10 +1,10 @@
 """What the key store and the operator say to each other, on the operator's stream."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from eagerfleet_proto.stubs.control_pb2 import KeeperCall, Ledger, ToOperator
-from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Keepers, Kept, TableUpdate
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.coordinator.coordination.signals import Signals
 
@@ -21,6 +21,11 @@ class OperatorLine:
         # Called when there is something for `take_news`, and when a stream begins.
         self.on_news: Callable[[], None] = lambda: None
         self.on_connect: Callable[[], None] = lambda: None
+        # The members that the operator waits to remove, and what is called when they change.
+        self.departing: frozenset[str] = frozenset()
+        self.on_departing: Callable[[], None] = lambda: None
+        self._keepers: Keepers | None = None
+        self._are_keepers_due = False
         self._ledger: Ledger | None = None
         self._is_ledger_due = False
         self._patience = Deadline(0)
@@ -33,12 +38,15 @@ class OperatorLine:
     @property
     def has_news(self) -> bool:
         """Whether `take_news` has anything to give."""
-        return self._is_ledger_due or bool(self._unsent)
+        return self._is_ledger_due or self._are_keepers_due or bool(self._unsent)
 
     def take_news(self) -> ToOperator:
         """The next message to send. It holds one call at most, since that may hold a whole table."""
-        news = ToOperator(ledger=self._ledger if self._is_ledger_due else None)
-        self._is_ledger_due = False
+        news = ToOperator(
+            ledger=self._ledger if self._is_ledger_due else None,
+            keepers=self._keepers if self._are_keepers_due else None,
+        )
+        self._is_ledger_due = self._are_keepers_due = False
         if self._unsent:
             news.keeper_call.CopyFrom(self._unsent.pop(next(iter(self._unsent))))
         return news
@@ -47,6 +55,7 @@ class OperatorLine:
         """Starts over with a new stream, whose operator may be another one."""
         self._streams += 1
         self._is_ledger_due = self._ledger is not None
+        self._are_keepers_due = self._keepers is not None
         self._signals.wake("answer")
         self.on_connect()
 
@@ -54,6 +63,18 @@ class OperatorLine:
         """Takes the ledger of a committed record."""
         self.recorded = recorded
         self._signals.wake("record")
+
+    def hear_departing(self, members: Iterable[str]) -> None:
+        """Takes the members that a planned change waits to remove."""
+        if (departing := frozenset(members)) != self.departing:
+            self.departing = departing
+            self.on_departing()
+
+    def rely_on(self, members: Iterable[str]) -> None:
+        """Tells the operator whom no planned change may remove yet."""
+        if (keepers := Keepers(members=sorted(members))) != self._keepers:
+            self._keepers, self._are_keepers_due = keepers, True
+            self.on_news()
 
     def hear_answer(self, call: KeeperCall) -> None:
         """Takes the answer to a `call`."""

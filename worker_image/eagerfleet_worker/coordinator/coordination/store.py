@@ -66,6 +66,7 @@ class Store:
         self._authority = Authority(key)
         self._operator = operator
         operator.on_connect = self._refeed_operator
+        operator.on_departing = self._review_keepers
         self._membership = Membership()
         # Zero unless this coordinator leads.
         self._term = 0
@@ -75,6 +76,11 @@ class Store:
         # The version of the latest change to users' data.
         self._data_version = 0
         self._copies: dict[Agent, Copy] = {}
+        # All who are on a list of keepers that a successor might find, and the version of the latest list.
+        self._relied_on: set[str] = set()
+        self._list_version = 0
+        # Departing members that cannot be done without. Holding them up would gain nothing.
+        self._excused: frozenset[str] = frozenset()
         self._signals = Signals()
         self._background = tasks
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -84,8 +90,7 @@ class Store:
         """Takes a new epoch, and moves the copies if other agents are now the best keepers."""
         self._membership = membership
         self._signals.wake("search")
-        if self._term:
-            self._choose_keepers()
+        self._review_keepers()
 
     async def ready(self) -> None:
         """Waits until this coordinator has recovered the table and leads."""
@@ -150,6 +155,7 @@ class Store:
             ledger.note_loss(self.table, self._operator.recorded)
         self._operator.report(ledger.read(self.table))
         listed = keepers.listed_in(newest).members
+        self._relied_on, self._list_version = set(listed), newest.version
         self._choose_keepers(former=[agent for agent in answers if agent.member in listed])
         if not newest.term and not self._data_version:
             # There is nothing yet that a reader could see and then lose.
@@ -216,12 +222,19 @@ class Store:
 
             yield call
 
+    def _review_keepers(self) -> None:
+        if self._term:
+            self._choose_keepers()
+
     def _choose_keepers(self, former: Iterable[Agent] = ()) -> None:
-        membership = self._membership
-        chosen = keepers.choose_keepers(membership)
+        membership, departing = self._membership, self._operator.departing
+        staying = keepers.choose_without(membership, departing) if departing & membership.holders.keys() else []
+        chosen = staying or keepers.choose_keepers(membership)
+        self._excused = frozenset() if staying else departing
         listed = Keepers(members=sorted(each.member for each in chosen), needed=keepers.copies_needed(membership))
         if self.table[NOTES].get(keepers.PLACE[1]) != listed.SerializeToString():
             self.table.put(*keepers.PLACE, listed.SerializeToString())
+            self._relied_on, self._list_version = self._relied_on.union(listed.members), self.table.version
         for agent in [*chosen, *former]:
             if agent not in self._copies:
                 copy = self._copies[agent] = Copy()
@@ -280,12 +293,20 @@ class Store:
                     copy.version = update.version
                     self._count_copies()
             del self._copies[agent]
+            self._count_copies()
 
     def _count_copies(self) -> None:
         held = {agent: copy.version for agent, copy in self._copies.items() if copy.last_version is None}
         needed = keepers.copies_needed(self._membership)
-        if len(held) >= needed:
+        # A successor need not wait for the operator, so the keeper that it stands in for has to know of that first.
+        is_untold = OPERATOR in held and any(
+            each.member in self._operator.departing for each in self._copies.keys() - held
+        )
+        if len(held) >= needed and not is_untold:
             self._safe_version = max(self._safe_version, heapq.nlargest(needed, held.values())[-1])
+        if self._safe_version >= self._list_version:
+            self._relied_on = {agent.member for agent in held}
+        self._operator.rely_on(self._relied_on - self._excused)
         if versions := heapq.nlargest(COPIES, (version for agent, version in held.items() if agent != OPERATOR)):
             self._shared_version = max(self._shared_version, versions[-1])
         self._signals.wake("progress")
