@@ -122,6 +122,12 @@ spec:
                       - OnFailure
                       - Never
                       type: string
+                    gracePeriod:
+                      maxLength: 48
+                      pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                      type: string
+                      description: How long a task has to exit after SIGTERM, in every planned stop. By default the template's
+                        `terminationGracePeriodSeconds`, or else `30s`.
                     inTfConfig:
                       type: boolean
                       description: Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`.
@@ -220,6 +226,12 @@ spec:
                 maxLength: 48
                 pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                 type: string
+              nodeTimeout:
+                maxLength: 48
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                type: string
+                description: Kubernetes only. How long a node's kernel may give no answer before its tasks count as lost.
+                  By default, and at most, `failureTimeout`.
               backoffLimit:
                 default: 10
                 description: Restarts that one slot gets for its own failures within ten minutes. Commands that restart together
@@ -341,6 +353,10 @@ spec:
             - rule: duration(self.failureTimeout) >= duration('500ms') && duration(self.failureTimeout) <= duration('1h')
               message: must be between 500ms and 1h
               fieldPath: .failureTimeout
+            - rule: '!has(self.nodeTimeout) || duration(self.nodeTimeout) >= duration(''500ms'') && duration(self.nodeTimeout)
+                <= duration(self.failureTimeout)'
+              message: must be between 500ms and `failureTimeout`
+              fieldPath: .nodeTimeout
             - rule: '!has(self.gang) || !has(self.gang.queue) || self.gang.scheduler == ''volcano'''
               message: only Volcano has queues
               fieldPath: .gang
@@ -400,6 +416,9 @@ spec:
                     note:
                       type: string
                       description: What sets this job apart, or holds it up.
+                    rollStuck:
+                      type: string
+                      description: Why its new template does not start, as one word.
                   required:
                   - replicas
                   - ready
@@ -419,6 +438,9 @@ spec:
                     task:
                       description: As JOB/INDEX.
                       type: string
+                    node:
+                      type: string
+                      description: Where it ran.
                     reason:
                       description: The cause, as one word.
                       type: string
@@ -449,7 +471,7 @@ spec:
                   description: A condition, as all Kubernetes resources have them.
                   properties:
                     type:
-                      description: Ready, Succeeded, Failed, SpecAccepted or UpgradeNeeded.
+                      description: Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched or UpgradeNeeded.
                       type: string
                     status:
                       description: Whether it holds.

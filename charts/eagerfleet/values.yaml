@@ -11,6 +11,25 @@ replicas: 2
 # The namespaces whose Clusters are run, and in which the operator has rights. Empty for all.
 watchNamespaces: []
 
+# What announces the end of a node. Tasks, spares and coordinators leave it beforehand.
+notices:
+  # By key.
+  taints:
+    - cloud.google.com/impending-node-termination
+    - aws-node-termination-handler/spot-itn
+    - aws-node-termination-handler/asg-lifecycle-termination
+    - aws-node-termination-handler/scheduled-maintenance
+    - karpenter.sh/disrupted
+    - ToBeDeletedByClusterAutoscaler
+  # TYPE, or TYPE=TEXT where the message must have that text. Azure sets its one condition for harmless freezes too.
+  conditions:
+    - VMEventScheduled=Preempt
+    - VMEventScheduled=Terminate
+    - VMEventScheduled=Redeploy
+    - VMEventScheduled=Reboot
+  # Lets an operator with `watchNamespaces` read nodes, through a ClusterRole. One without always may.
+  readNodes: false
+
 # text or json, for the operator and the pods that it creates.
 logFormat: text
 

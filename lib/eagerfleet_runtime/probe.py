@@ -1,6 +1,5 @@
 """Asks whether an agent or a coordinator is there."""
 
-import asyncio
 import enum
 
 import grpc
@@ -8,6 +7,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from eagerfleet_proto import rpc
 from eagerfleet_runtime import tls
+from eagerfleet_runtime.knock import is_open
 
 CHECK = rpc.Method("/grpc.health.v1.Health/Check", HealthCheckRequest, HealthCheckResponse)
 
@@ -33,13 +33,7 @@ async def answers(channel: grpc.aio.Channel, timeout: float) -> bool:
 async def probe(address: str, token: str, peer: str, timeout: float) -> Reach:
     """Connects afresh to `peer`, in the Cluster of that token, and makes one health check."""
     # gRPC does not tell a refusal from other failures, so connect by hand first.
-    try:
-        async with asyncio.timeout(timeout):
-            _, writer = await asyncio.open_connection(*rpc.split_address(address))
-    except ConnectionRefusedError:
-        return Reach.REFUSES
-    except OSError:
-        return Reach.SILENT
-    writer.close()
+    if not (is_accepted := await is_open(address, timeout)):
+        return Reach.SILENT if is_accepted is None else Reach.REFUSES
     async with tls.aio_channel(address, token, peer) as channel:
         return Reach.ANSWERS if await answers(channel, timeout) else Reach.SILENT

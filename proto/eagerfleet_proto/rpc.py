@@ -65,6 +65,7 @@ ATTEND = Method("/eagerfleet.v1.Coordinator/Attend", pb.AgentReport, pb.Notice, 
 FOLLOW = Method("/eagerfleet.v1.Coordinator/Follow", pb.FollowRequest, pb.Notice, "unary_stream")
 STEER = Method("/eagerfleet.v1.Coordinator/Steer", pb.ToCoordinator, pb.ToOperator, "stream_stream")
 ASK = Method("/eagerfleet.v1.Coordinator/Ask", pb.Request, pb.Answer)
+KNOCK = Method("/eagerfleet.v1.Agent/Knock", pb.KnockRequest, pb.KnockAnswer)
 
 
 def join_address(host: str, port: int) -> str:

@@ -14,6 +14,7 @@ from eagerfleet_operator.kube.fleet import Fleet
 from eagerfleet_operator.kube.publisher import Publisher
 from eagerfleet_operator.kube.resource import Resource
 from eagerfleet_operator.kube.settings import Settings
+from eagerfleet_operator.report.conditions import Troubles
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
 from eagerfleet_operator.state.reasons import Note, Reason
 from eagerfleet_runtime.tasks import background
@@ -113,7 +114,9 @@ def test_the_latest_status_and_every_event_arrive_after_an_outage(with_api, prox
         publisher = Publisher(api, Resource(await api.create(path_of(API_VERSION, PLURAL, namespace), SUSPENDED)))
 
         def say(phase):
-            publisher.set_status(publisher.completed(publisher.status.model_copy(update={"phase": phase}), 1, None))
+            publisher.set_status(
+                publisher.completed(publisher.status.model_copy(update={"phase": phase}), 1, Troubles())
+            )
 
         async with background() as tasks:
             tasks.start(publisher.run())

@@ -18,7 +18,7 @@ from eagerfleet_proto.stubs import tf_coordination_pb2 as tf_pb
 from eagerfleet_proto.stubs.control_pb2 import Job, KeeperCall, Ledger, Settings, Slot
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import background, cancel
-from eagerfleet_worker.agent.keeper import Keeper
+from eagerfleet_worker.agent.service import Service as AgentService
 from eagerfleet_worker.coordinator.coordination import gate
 from eagerfleet_worker.coordinator.coordination.barriers import Barriers
 from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
@@ -120,7 +120,7 @@ class Stage:
         return line
 
     async def keeper(self, member):
-        return await Server().start(self._stack, Keeper(AUTHORITY.token(member)).handlers(), member)
+        return await Server().start(self._stack, AgentService(AUTHORITY.token(member)).handlers(), member)
 
     async def cluster(self, size=3):
         self.keepers = [await self.keeper(f"member-{index}") for index in range(size)]

@@ -367,7 +367,7 @@ def test_a_task_that_has_missed_two_heartbeats_is_not_ready_but_is_not_replaced_
     presence.hear(late, world.observed.report(late), stream)
 
     def phase_after(seconds):
-        presence.pass_time(seconds, timeout=10)
+        presence.pass_time(seconds, timeout=10, node_timeout=10)
         (sighting,) = presence.take_news(everything=True)
         observed = replace(world.observed, record=world.record, sightings={**world.observed.sightings, late: sighting})
         decided = plan(world.now, world.spec, observed)

@@ -4,11 +4,11 @@ from typing import get_args
 
 import pytest
 
-from eagerfleet_operator.planner import coordinator, losses, restarts, retiring, seating, sizing, starting
+from eagerfleet_operator.planner import coordinator, copies, grace, losses, moves, restarts, retiring, rolls, starting
 from eagerfleet_operator.planner.actions import Create, Delete
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.state import lifecycle
-from eagerfleet_operator.state.launch import launch_of
+from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.members import MemberState
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import RestartPhase
@@ -18,13 +18,17 @@ from tests.planner.world import NODES, World
 
 MAX_REPLICAS, MAX_SPARES = 5, 2
 SEEDS = range(32)
-COMMAND = {"command": ["train"]}
+COMMAND = {"command": ["train"], "gracePeriod": "5s"}
 SHAPES = [
     ({"ps": {"replicas": 2}, "worker": {"replicas": 3, "spares": 1}}, {}),
     ({"worker": COMMAND | {"replicas": 3, "spares": 1}}, {"restartScope": "Cluster"}),
     ({"chief": COMMAND, "ps": {}, "worker": COMMAND | {"replicas": 2}, "evaluator": COMMAND}, {}),
-    # Its workers hand variables over when they are scaled away, and the chief runs on meanwhile.
+    # Its workers hand variables over when they are scaled away, while the chief saves.
     ({"chief": COMMAND, "ps": {}, "worker": {"replicas": 3}}, {}),
+    ({"chief": COMMAND, "ps": COMMAND | {"replicas": 2}, "worker": COMMAND}, {"nodeTimeout": "2s"}),
+    ({"chief": COMMAND, "worker": COMMAND | {"replicas": 2}}, {"restartScope": "Cluster", "nodeTimeout": "2s"}),
+    ({"worker": {"engine": "command", "gracePeriod": "5s", "replicas": 2}}, {"restartScope": "Cluster"}),
+    ({"worker": COMMAND | {"replicas": 3}}, {}),
 ]
 MEMBER_STATES = [*MemberState, "Stopping"]
 
@@ -40,6 +44,7 @@ class CheckedWorld(World):
         self.coordinators_wronged, self.has_copies = 0, True
         # Also those that have been deleted in this step.
         self.started = {}
+        self.obstacles["absent"] = Cause(Reason.IMAGE_PULL, "no such image")
 
     def step(self):
         before, self.started = self.record, dict(self.processes)
@@ -51,10 +56,12 @@ class CheckedWorld(World):
         self._check_members(before, after)
         self._check_coordinator(before, after)
         self._check_attempts(after)
+        self._check_programs()
         assert after.epoch >= before.epoch, "epochs rise"
         assert after.epoch > before.epoch or membership_of(after) == membership_of(before), "epochs rise"
         if self.has_committed and (self.spec.suspend or not self.is_admitted):
-            assert all(member.is_stopping for member in after.members), "it runs without leave"
+            is_saving = any(slot.grace and not slot.grace.is_over for slot in after.slots)
+            assert is_saving or all(member.is_stopping for member in after.members), "it runs without leave"
         if self.status.phase == "Ready":
             assert all(self.observed.report(slot.member) or slot.is_finished for slot in after.slots), "falsely Ready"
 
@@ -75,7 +82,13 @@ class CheckedWorld(World):
         member = next(each for each in before.members if each.name == slot.member)
         is_scaled_away = slot.index >= self.spec.jobs[slot.job].replicas
         is_outdated = member.launch != launch_of(self.spec, slot.job).digest
-        assert is_scaled_away or is_outdated, f"a healthy task was replaced: {self.notes[-3:]}"
+        launch, process = before.launches[member.launch], self.started[slot.member]
+        is_outdated = is_outdated or member.launch != self.record.versions[slot.job]
+        is_asked = slot.member in self.unwanted or process.pod.node in self.notices or slot.grace
+        assert is_scaled_away or is_outdated or is_asked or launch.runs_entrypoint, (
+            f"a healthy task was replaced: {self.notes[-3:]}"
+        )
+        assert not process.is_writing, "a program had no time to save"
         if slot.incarnation and not before.launches[member.launch].is_command:
             held = [each.member for each in before.slots if each.incarnation and each.member not in self.harmed]
             reports = [self.started[name].report for name in held if not self.started[name].is_command]
@@ -108,6 +121,13 @@ class CheckedWorld(World):
         # An operator that is cut off may take that for the loss of the one node that all members share, but only once.
         assert self.coordinators_wronged <= 1, "healthy coordinators are replaced"
 
+    def _check_programs(self):
+        writing = [each for each in (*self.processes.values(), *self.ghosts) if each.is_writing]
+        assert len({each.task for each in writing}) == len(writing), "two programs write for one slot"
+        if self.spec.restart_scope == "Cluster":
+            versions = {(each.launch.env or {}).get("VERSION") for each in writing if each not in self.ghosts}
+            assert len(versions) <= 1, "two versions run in one group"
+
     def _check_attempts(self, record):
         members = (self.processes[name] for name in admitted(record) if name in self.processes)
         attempts = {each.report.attempt for each in members if each.is_alive and each.report.incarnation}
@@ -128,6 +148,7 @@ class CheckedWorld(World):
     def strike(self):
         chance = self.random
         victim = chance.choice([*self.processes.values()]) if self.processes else None
+        max_spares = 0 if self.spec.jobs["worker"].runs_entrypoint else MAX_SPARES
         faults = [
             lambda: setattr(self, "cut_nodes", set(chance.sample(NODES, chance.choice([0, 0, 1, 1, 2])))),
             lambda: setattr(self, "is_watch_down", chance.random() < 0.5),
@@ -135,8 +156,12 @@ class CheckedWorld(World):
             lambda: setattr(self, "is_operator_cut", chance.random() < 0.3),
             lambda: setattr(self, "is_admitted", chance.random() < 0.8),
             self.restart_operator,
-            lambda: self.edit("worker", replicas=chance.randint(1, MAX_REPLICAS), spares=chance.randint(0, MAX_SPARES)),
-            lambda: self.edit("worker", env={"VERSION": str(chance.random())}),
+            lambda: self.edit("worker", replicas=chance.randint(1, MAX_REPLICAS), spares=chance.randint(0, max_spares)),
+            lambda: self.roll(str(chance.random()), chance.choice([None, None, "absent"])),
+            lambda: setattr(
+                self, "notices", dict.fromkeys(chance.sample(NODES, chance.choice([0, 1, 1, 2])), "a taint")
+            ),
+            lambda: setattr(self, "save_seconds", chance.choice([0, 1, 3, 1000])),
             lambda: self.edit(suspend=chance.random() < 0.2),
         ]
         if victim:
@@ -145,15 +170,28 @@ class CheckedWorld(World):
                 lambda: self.evict(victim),
                 lambda: setattr(victim, "has_bad_link", not victim.has_bad_link),
                 lambda: victim.report.incarnation and self.exit_engine(victim),
+                lambda: self.freeze(victim),
+                lambda: self.unwanted.update(name for name, each in self.processes.items() if each is victim),
             ]
         chance.choice(faults)()
 
+    def roll(self, version, image):
+        for job in self.spec.jobs:
+            self.edit(job, env={"VERSION": version})
+        self.edit("worker", image=image)
+
+    def freeze(self, process):
+        if process.job != COORDINATOR:
+            process.is_frozen = process.is_harmed = True
+
     def heal(self):
+        self.notices = {}
+        self.edit("worker", image=None)
         self.cut_nodes, self.is_watch_down, self.do_writes_fail = set(), False, False
         self.is_operator_cut, self.is_admitted = False, True
         self.edit(suspend=False)
         for process in self.processes.values():
-            process.has_bad_link = False
+            process.has_bad_link = process.is_frozen = False
 
     def finish(self):
         """Ends each command, one after another, with a restart of the operator in between."""
@@ -210,7 +248,13 @@ PLANTED = {
     "healthy coordinators are replaced": [(coordinator, "_is_silence_confirmed", lambda *_: True)],
     "it runs without leave": [(starting, "retire", lambda *_: None)],
     "stops end": [(retiring, "forget_stopped", lambda _: None)],
-    "copies at risk": [(module, "have_copies_settled", lambda _: True) for module in (seating, sizing)],
+    "copies at risk": [(copies, "have_settled", lambda _: True)],
+    "two programs write for one slot": [(losses, "_may_still_run", lambda *_: False)],
+    "a program had no time to save": [(grace, "_has_ended", lambda *_: True)],
+    "two versions run in one group": [
+        (rolls, "_rolls_with_group", lambda *_: False),
+        (moves, "_worth_a_restart", lambda *_: None),
+    ],
 }
 
 

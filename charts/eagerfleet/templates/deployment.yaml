@@ -38,6 +38,12 @@ spec:
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}
+            {{- range .Values.notices.taints }}
+            - {{ printf "--notice-taint=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.notices.conditions }}
+            - {{ printf "--notice-condition=%s" . | quote }}
+            {{- end }}
           env:
             - {name: EAGERFLEET_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:

@@ -41,3 +41,19 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $qualified }}}
 subjects: {{- include "eagerfleet.subjects" $ | nindent 2 }}
 {{- end }}
+{{- if or .Values.notices.readNodes (not .Values.watchNamespaces) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $qualified }}-nodes
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $qualified }}-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $qualified }}-nodes}
+subjects: {{- include "eagerfleet.subjects" . | nindent 2 }}
+{{- end }}

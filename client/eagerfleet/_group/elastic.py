@@ -11,6 +11,7 @@ from types import MappingProxyType
 import numpy as np
 from numpy.typing import ArrayLike
 
+from eagerfleet._cluster.agent import report_state
 from eagerfleet._cluster.beat import beat
 from eagerfleet._errors import CollectiveError, Error, MembershipChanged, StateLostError
 from eagerfleet._group.collectives import LEFT, Array
@@ -113,6 +114,8 @@ class Elastic:
             root = standings.index(best)
             self._state = _freeze({name: group.broadcast(self._state[name], root) for name in sorted(self._state)})
         self.step, self._agreed_in, self._horizon, self._is_in_step = step, group._lineup.id, horizon, False
+        # A planned replacement of a peer waits for this.
+        report_state()
         return True
 
     def _stay_for_successors(self, until: int) -> None:

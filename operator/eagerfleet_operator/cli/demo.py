@@ -17,11 +17,12 @@ from rich.text import Text
 import eagerfleet as ef
 from eagerfleet.lowlevel.cluster import Endpoint, ask
 from eagerfleet_operator.cli.render import status_view
-from eagerfleet_operator.local.run import until_signalled
 from eagerfleet_operator.local.session import running
+from eagerfleet_operator.local.signals import Signals
 from eagerfleet_operator.spec.model import API_VERSION
 from eagerfleet_operator.spec.validation import check_cluster
 from eagerfleet_proto.stubs.control_pb2 import Request
+from eagerfleet_runtime.tasks import race
 from eagerfleet_runtime.threads import spawn
 from eagerfleet_runtime.timing import Deadline
 
@@ -128,7 +129,7 @@ async def show() -> int:
     logging.disable(logging.WARNING)
     async with running(cluster, _Discard()) as session:
         with Live(console=Console(), refresh_per_second=10) as live:
-            return await until_signalled(_in_background(Show(session.endpoint, live).play))
+            return int(await race(Signals().next(), _in_background(Show(session.endpoint, live).play)))
 
 
 async def _in_background(work: Callable[[], int]) -> int:

@@ -16,6 +16,12 @@ def operator(
     watch_namespace: Annotated[list[str] | None, typer.Option(help="Repeat for several. By default all.")] = None,
     lease: Annotated[str, typer.Option(help="The name of the Lease.")] = "eagerfleet",
     port: Annotated[int, typer.Option(min=0, max=65535, help="Of /healthz and /metrics.")] = 8080,
+    notice_taint: Annotated[
+        list[str] | None, typer.Option(help="The key of a taint that announces a node's end.")
+    ] = None,
+    notice_condition: Annotated[
+        list[str] | None, typer.Option(help="A condition that does: TYPE, or TYPE=TEXT if its message must have TEXT.")
+    ] = None,
     log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run the operator, with the pod's service account or the current kubeconfig."""
@@ -24,6 +30,6 @@ def operator(
 
     start_logging(log_format)
     node = os.environ.get(variables.NODE, "")
-    raise typer.Exit(
-        asyncio.run(operate(Settings(image, own_namespace, tuple(watch_namespace or ()), lease, port, node)))
-    )
+    namespaces, taints, conditions = (tuple(each or ()) for each in (watch_namespace, notice_taint, notice_condition))
+    settings = Settings(image, own_namespace, namespaces, lease, port, node, taints, conditions)
+    raise typer.Exit(asyncio.run(operate(settings)))

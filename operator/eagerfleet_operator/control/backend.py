@@ -29,6 +29,8 @@ class Backend(Protocol):
     # The operator's own image and node. Empty locally.
     image: str
     node: str
+    # Why the Cluster may have no tasks, although it is not suspended.
+    halt: Cause | None
     # Set whenever the spec or a pod changes.
     changed: asyncio.Event
 
@@ -38,6 +40,9 @@ class Backend(Protocol):
 
     def pods(self) -> Mapping[str, Pod]:
         """The Cluster's pods as last seen, by member."""
+
+    def notices(self) -> Mapping[str, str]:
+        """By node, the taint or condition that announces its end."""
 
     def client_networks(self) -> Sequence[str]:
         """The addresses, in CIDR form, from which the user lets anyone reach the tasks without a token."""

@@ -12,7 +12,7 @@ from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
-from eagerfleet_proto.control.contact import contact_after
+from eagerfleet_proto.control.contact import contact_after, is_suspect
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.stubs import control_pb2 as pb
@@ -39,6 +39,7 @@ class Link:
     ) -> None:
         self.member = member
         self.contact: pb.Contact = pb.CONTACT_AWAITED
+        self.is_suspect = False
         self.is_refusing = False
         self.sightings: dict[str, pb.Sighting] = {}
         self.requests: deque[pb.Request] = deque(maxlen=MAX_QUEUED)
@@ -59,9 +60,10 @@ class Link:
 
     def push(self, record: Record) -> None:
         """Sends a record. Only one that has been committed may be sent."""
+        settings = self._membership.settings
         if record.epoch != self._membership.epoch:
             self._membership = membership_of(record)
-        if record.spec.failure_timeout != self._record.spec.failure_timeout:
+        if self._membership.settings != settings:
             self._silence = 0.0
         self._record = record
         self._has_news.set()
@@ -77,6 +79,14 @@ class Link:
         self._answers.append(pb.ToCoordinator(answer=answer))
         self._has_news.set()
 
+    def punctuality(self) -> tuple[set[str], set[str]]:
+        """The members that are suspect, and those that are heard in time. The coordinator is one of them."""
+        if self.is_suspect or self.contact != pb.CONTACT_HEARD:
+            return {self.member} if self.is_suspect else set(), set()
+        late = {member for member, each in self.sightings.items() if each.is_suspect}
+        heard = {member for member, each in self.sightings.items() if each.contact == pb.CONTACT_HEARD}
+        return late, (heard - late) | {self.member}
+
     def close(self) -> None:
         """Hangs up."""
         for task in self._tasks:
@@ -90,8 +100,9 @@ class Link:
 
     def _update_contact(self) -> None:
         contact = contact_after(self._silence, self._membership.settings.failure_timeout, has_stream=self._has_stream)
-        if contact != self.contact:
-            self.contact = contact
+        judged = contact, is_suspect(self._silence, self._membership.node_timeout)
+        if judged != (self.contact, self.is_suspect):
+            self.contact, self.is_suspect = judged
             self._changed.set()
 
     async def _dial(self) -> None:

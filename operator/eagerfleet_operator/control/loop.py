@@ -9,6 +9,7 @@ from eagerfleet_operator.control import metrics
 from eagerfleet_operator.control.action_runner import ActionRunner
 from eagerfleet_operator.control.backend import Backend, BackendError
 from eagerfleet_operator.control.link import Link
+from eagerfleet_operator.control.node_prober import NodeProber, suspicions
 from eagerfleet_operator.control.prober import Prober, members_to_probe
 from eagerfleet_operator.control.reporter import FIRST_CONTACT_SECONDS, Reporter
 from eagerfleet_operator.control.requests import Requests
@@ -48,6 +49,7 @@ class _Loop:
         self._actions = ActionRunner(backend, tasks)
         self._token = backend.authority.token(tokens.OPERATOR)
         self._prober = Prober(self._token, backend.changed, tasks)
+        self._node_prober = NodeProber(backend.authority, backend.changed, tasks)
         self._requests = Requests(backend)
         self._link: Link | None = None
         self._clock_offset = time.time() - time.monotonic()
@@ -120,6 +122,9 @@ class _Loop:
         contact, pods = link.contact if link else CONTACT_AWAITED, dict(backend.pods())
         sightings = dict(link.sightings) if link and contact == CONTACT_HEARD else {}
         self._prober.watch(members_to_probe(record, pods, contact, sightings), seconds(record.spec.failure_timeout))
+        node_timeout = seconds(record.spec.node_timeout or record.spec.failure_timeout)
+        late, punctual = link.punctuality() if link else (set(), set())
+        self._node_prober.watch(suspicions(record, pods, late, punctual), node_timeout)
         needs_ports = backend.spec.is_stable or any(launch.is_stable for launch in record.launches.values())
         return Observed(
             record,
@@ -132,6 +137,10 @@ class _Loop:
             answering=self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),
             refusing=self._prober.those(Reach.REFUSES) | ({link.member} if link and link.is_refusing else set()),
+            live_nodes=self._node_prober.those(are_alive=True),
+            dead_nodes=self._node_prober.those(are_alive=False),
+            notices=dict(backend.notices()),
+            halt=backend.halt,
             unwanted=frozenset(self._requests.unwanted),
             ports=backend.ports(len(record.slots) + backend.spec.task_count) if needs_ports else (),
             image=backend.image,

@@ -112,13 +112,14 @@ class Api:
         steps = [{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": field, "value": value}]
         return await self._call("PATCH", path, steps, content_type="application/json-patch+json")
 
-    async def delete(self, path: str, uid: str, **options: Any) -> None:
-        """Deletes the object with that UID. Succeeds also if it has gone already."""
+    async def delete(self, path: str, uid: str, **options: Any) -> Object | None:
+        """Deletes the object with that UID, and returns the answer. None if it has gone already."""
         try:
-            await self._call("DELETE", path, {"preconditions": {"uid": uid}, **options})
+            return await self._call("DELETE", path, {"preconditions": {"uid": uid}, **options})
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+            return None
 
     async def _call(
         self,

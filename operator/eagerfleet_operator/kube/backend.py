@@ -7,13 +7,15 @@ from typing import Any
 
 from eagerfleet_operator.kube.api import Api
 from eagerfleet_operator.kube.client_finder import ClientFinder
+from eagerfleet_operator.kube.notices import Notices
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
 from eagerfleet_operator.kube.publisher import Publisher
 from eagerfleet_operator.kube.resource import Resource
 from eagerfleet_operator.kube.review import Review
 from eagerfleet_operator.kube.store import Store
 from eagerfleet_operator.kube.support_keeper import SupportKeeper
-from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Stop
+from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Stop, Terminate
+from eagerfleet_operator.report.conditions import Troubles
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.spec.status import Status
@@ -39,11 +41,13 @@ class KubeBackend:
     support: SupportKeeper
     publisher: Publisher
     clients: ClientFinder
+    nodes: Notices
     authority: Authority
     image: str
     node: str
     changed: asyncio.Event
     is_local: bool = False
+    halt: Cause | None = None
 
     @property
     def spec(self) -> Spec:
@@ -53,6 +57,10 @@ class KubeBackend:
     def pods(self) -> Mapping[str, Pod]:
         """The pods in the cache."""
         return self.keeper.cache.pods
+
+    def notices(self) -> Mapping[str, str]:
+        """Those of all nodes."""
+        return self.nodes.by_node
 
     def client_networks(self) -> Sequence[str]:
         """Those of labelled client pods, and of the peers in `networkPolicy.clients`."""
@@ -76,6 +84,8 @@ class KubeBackend:
                 await self.keeper.label(name, next(each.job for each in record.members if each.name == name), index)
             case Stop(name):
                 await self.keeper.stop(name)
+            case Terminate(name, grace_seconds):
+                await self.keeper.terminate(name, grace_seconds)
             case Delete():
                 await self.keeper.delete(action)
             case Expire():
@@ -104,4 +114,4 @@ class KubeBackend:
         refusal = self.review.refusal or self.support.trouble or self.clients.trouble
         if not refusal and record.spec != self.spec and not record.outcome:
             refusal = Cause(Reason(status.reason), f"the edit waits: {status.message}")
-        return self.publisher.completed(status, self.review.generation, refusal)
+        return self.publisher.completed(status, self.review.generation, Troubles(refusal, self.nodes.trouble))

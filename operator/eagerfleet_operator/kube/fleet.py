@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from eagerfleet_operator.kube.api import Api, Object, path_of
 from eagerfleet_operator.kube.client_finder import SharedLists
+from eagerfleet_operator.kube.notices import Notices
 from eagerfleet_operator.kube.objects.owner import UID, owner_uid
 from eagerfleet_operator.kube.pod_cache import version_of
 from eagerfleet_operator.kube.settings import Settings
@@ -31,6 +32,7 @@ class Fleet:
         self._settings = settings
         self._tasks = tasks
         self._lists = SharedLists(api, is_confined=bool(settings.namespaces))
+        self.notices = Notices(api, settings)
         self._clusters: dict[str, _Entry] = {}
         # The UIDs of deleted Clusters, oldest first, so that a list which was under way cannot bring one back.
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -47,7 +49,7 @@ class Fleet:
             entry.supervisor.resource.offer(found)
             entry.version = version
         else:
-            supervisor = Supervisor(self._api, self._settings, self._lists, found)
+            supervisor = Supervisor(self._api, self._settings, self._lists, self.notices, found)
             self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run()), version)
         return True
 
@@ -60,6 +62,11 @@ class Fleet:
                 cache.bury(pod["metadata"]["name"])
             if is_news or is_gone:
                 entry.supervisor.changed.set()
+
+    def wake_all(self) -> None:
+        """Has every Cluster planned again."""
+        for entry in self._clusters.values():
+            entry.supervisor.changed.set()
 
     async def relist(self, namespace: str | None) -> bool:
         """Lists the Clusters and pods of a namespace, or of all. True if the watches had missed something."""

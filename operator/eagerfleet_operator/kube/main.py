@@ -67,6 +67,7 @@ async def _lead(
     try:
         async with background() as tasks:
             fleet = Fleet(api, settings, tasks)
+            tasks.start(fleet.notices.serve(fleet.wake_all, take_signals))
             for name in dict.fromkeys(settings.namespaces or [None]):
                 tasks.start(Namespace(name, api, fleet, health).serve(take_signals))
             await lease.hold()

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from eagerfleet_operator.control.metrics import NAMESPACE_WATCHED
-from eagerfleet_operator.kube.api import Api, ApiError, path_of
+from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.fleet import Fleet
 from eagerfleet_operator.kube.watch_health import WatchHealth
-from eagerfleet_operator.kube.watching import watch
+from eagerfleet_operator.kube.watching import watch_clusters
 from eagerfleet_operator.spec.model import API_VERSION, PLURAL
 from eagerfleet_runtime.tasks import race
 from eagerfleet_runtime.timing import Backoff
@@ -39,12 +39,20 @@ class Namespace:
                     if has_failed:
                         # New watches do not tell what was deleted in the meantime.
                         await self._fleet.relist(self._name)
-                    watching = watch(self._name, self._fleet, self._health, take_signals)
+                    watching = watch_clusters(self._name, self._on_cluster, self._on_pod, take_signals)
                     await race(watching, self._relist_regularly(backoff))
             except Exception as error:
                 await self._note_failure(error)
             has_failed = True
             await asyncio.sleep(backoff.next())
+
+    def _on_cluster(self, found: Object, is_gone: bool) -> None:
+        self._health.watched(self._name)
+        self._fleet.on_cluster(found, is_gone=is_gone)
+
+    def _on_pod(self, found: Object, is_gone: bool) -> None:
+        self._health.watched(self._name)
+        self._fleet.on_pod(found, is_gone=is_gone)
 
     async def _relist_regularly(self, backoff: Backoff) -> None:
         """Returns once the namespace can no longer be read. An open watch keeps its rights, and cannot tell."""

@@ -103,6 +103,14 @@ class PodKeeper:
         if uid := self.cache.uids.get(name):
             self.cache.see(await self._api.merge(self._path(name), {"metadata": metadata | {"uid": uid}, "spec": spec}))
 
+    async def terminate(self, name: str, grace_seconds: int) -> None:
+        """Begins a pod's deletion, and keeps it in the cache until it has ended."""
+        uid = self.cache.uids.get(name)
+        if uid and (pod := await self._api.delete(self._path(name), uid, gracePeriodSeconds=grace_seconds)):
+            self.cache.see(pod)
+        else:
+            self.cache.bury(name)
+
     async def delete(self, action: Delete) -> None:
         """Deletes a pod, with the time until the action's deadline as its grace period."""
         if uid := self.cache.uids.get(action.member):

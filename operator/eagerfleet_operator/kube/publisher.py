@@ -10,9 +10,9 @@ from typing import NoReturn
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.objects.owner import JOB
 from eagerfleet_operator.kube.resource import Resource
-from eagerfleet_operator.report.conditions import conditions_of
+from eagerfleet_operator.report.conditions import Troubles, conditions_of
 from eagerfleet_operator.spec.status import Condition, Status, timestamp
-from eagerfleet_operator.state.reasons import Cause, Note, Reason
+from eagerfleet_operator.state.reasons import Note, Reason
 from eagerfleet_runtime.tasks import background, woken
 from eagerfleet_runtime.timing import Backoff, Deadline
 
@@ -44,12 +44,12 @@ class Publisher:
         """The latest status, which at first is what an earlier operator wrote."""
         return Status.model_validate(BLANK | {"name": self._resource.owner.name} | self._latest)
 
-    def completed(self, status: Status, generation: int, refusal: Cause | None) -> Object:
-        """The status as it is stored, with its conditions. `refusal` is why that generation is not in force."""
+    def completed(self, status: Status, generation: int, troubles: Troubles) -> Object:
+        """The status as it is stored, with its conditions."""
         earlier = [Condition.model_validate(each) for each in self._latest.get("conditions", ())]
         labels = self._resource.owner.selector("task") | {JOB: "worker"}
         additions = {
-            "conditions": conditions_of(time.time(), status, generation, refusal, earlier),
+            "conditions": conditions_of(time.time(), status, generation, troubles, earlier),
             "observed_generation": generation,
             "selector": ",".join(f"{key}={value}" for key, value in labels.items()),
         }

@@ -15,3 +15,6 @@ class Settings:
     port: int = 8080
     # The node that it runs on, if it runs in a pod.
     node: str = ""
+    # What announces a node's end.
+    notice_taints: tuple[str, ...] = ()
+    notice_conditions: tuple[str, ...] = ()

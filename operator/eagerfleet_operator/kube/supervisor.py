@@ -14,6 +14,7 @@ from eagerfleet_operator.control.metrics import ClusterMetrics
 from eagerfleet_operator.kube.api import Api, Object
 from eagerfleet_operator.kube.backend import KubeBackend
 from eagerfleet_operator.kube.client_finder import ClientFinder, SharedLists
+from eagerfleet_operator.kube.notices import Notices
 from eagerfleet_operator.kube.objects.supporting_objects import secret_place, supporting_objects
 from eagerfleet_operator.kube.owned_objects import OwnedObjects
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
@@ -23,6 +24,7 @@ from eagerfleet_operator.kube.review import Review
 from eagerfleet_operator.kube.settings import Settings
 from eagerfleet_operator.kube.store import ConflictError, Store
 from eagerfleet_operator.kube.support_keeper import SupportKeeper
+from eagerfleet_operator.report.conditions import Troubles
 from eagerfleet_operator.report.summary import at_standstill
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.validation import check_spec
@@ -46,7 +48,7 @@ LOST_RECORD_EPOCHS = 1000
 class Supervisor:
     """Owns one Cluster's loop, its review of edits, its supporting objects and its status."""
 
-    def __init__(self, api: Api, settings: Settings, lists: SharedLists, first: Object) -> None:
+    def __init__(self, api: Api, settings: Settings, lists: SharedLists, notices: Notices, first: Object) -> None:
         self.resource = resource = Resource(first)
         # Wakes the loop.
         self.changed = asyncio.Event()
@@ -55,6 +57,7 @@ class Supervisor:
         self._api = api
         self._settings = settings
         self._lists = lists
+        self._notices = notices
         self._store = Store(api, self._owned, resource.owner.name)
         self._publisher = Publisher(api, resource)
 
@@ -117,8 +120,8 @@ class Supervisor:
         if stored:
             # Or else a new operator would shut the clients out for a moment.
             await clients.look()
-        settings = self._settings
-        return KubeBackend(*parts, clients, Authority(key), settings.image, settings.node, self.changed), record
+        image, node = self._settings.image, self._settings.node
+        return KubeBackend(*parts, clients, self._notices, Authority(key), image, node, self.changed), record
 
     def _first_record(self) -> Record:
         owner, status = self.resource.owner, self._publisher.status
@@ -136,4 +139,6 @@ class Supervisor:
         metrics.observe(status, notes)
         if status is not earlier:
             publisher.add_notes(notes)
-            publisher.set_status(publisher.completed(status, self.resource.generation, cause))
+            publisher.set_status(
+                publisher.completed(status, self.resource.generation, Troubles(cause, self._notices.trouble))
+            )

@@ -1,20 +1,22 @@
 """The kopf wiring. Event handlers only: any other kind adds finalizers, which block deletion while we are down."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import kopf
 
-from eagerfleet_operator.kube.fleet import Fleet
+from eagerfleet_operator.kube.api import Object
 from eagerfleet_operator.kube.objects.owner import UID
-from eagerfleet_operator.kube.watch_health import WatchHealth
 from eagerfleet_operator.spec.model import GROUP, PLURAL, VERSION
 from eagerfleet_runtime.tasks import cancel
 
 WATCH_SECONDS = 300
 # The API server sends a bookmark about once a minute.
 SILENCE_SECONDS = 90
+
+# Takes an object, and whether it is gone.
+Handler = Callable[[Object, bool], None]
 
 
 def _settings() -> kopf.OperatorSettings:
@@ -32,23 +34,32 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-async def watch(namespace: str | None, fleet: Fleet, health: WatchHealth, take_signals: Callable[[], None]) -> None:
+async def watch_clusters(
+    namespace: str | None, on_cluster: Handler, on_pod: Handler, take_signals: Callable[[], None]
+) -> None:
     """Watches the Clusters and pods of a namespace, or of all, until the watches fail."""
+    await _watch({(GROUP, VERSION, PLURAL): on_cluster, ("", "v1", "pods"): on_pod}, namespace, take_signals)
+
+
+async def watch_nodes(on_node: Handler, take_signals: Callable[[], None]) -> None:
+    """Watches all nodes, until the watch fails."""
+    await _watch({("", "v1", "nodes"): on_node}, None, take_signals)
+
+
+async def _watch(
+    handlers: Mapping[tuple[str, str, str], Handler], namespace: str | None, take_signals: Callable[[], None]
+) -> None:
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:
         return kopf.login_via_client(**arguments)
 
-    @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-    async def on_cluster(event: Any, **_: Any) -> None:
-        health.watched(namespace)
-        fleet.on_cluster(event["object"], is_gone=event["type"] == "DELETED")
+    async def on_event(event: Any, param: Any = None, **_: Any) -> None:
+        param(event["object"], event["type"] == "DELETED")
 
-    @kopf.on.event("", "v1", "pods", registry=registry)
-    async def on_pod(event: Any, **_: Any) -> None:
-        health.watched(namespace)
-        fleet.on_pod(event["object"], is_gone=event["type"] == "DELETED")
+    for resource, handler in handlers.items():
+        kopf.on.event(*resource, id=resource[-1], param=handler, registry=registry)(on_event)
 
     # Not `kopf.operator`, which at its end cancels every task of the process, those of other namespaces included.
     tasks = await kopf.spawn_tasks(

@@ -16,14 +16,14 @@ from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.control.members import agent_config, encode_config, ending_of, label_of
 from eagerfleet_operator.local import janitor
 from eagerfleet_operator.local.process import Output, Process
-from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Stop
+from eagerfleet_operator.planner.actions import Action, Create, Delete, Label, Stop, Terminate
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_scale
 from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.observed import Pod
-from eagerfleet_operator.state.reasons import Note, Reason
+from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted
 from eagerfleet_proto.control import tokens, variables
@@ -44,6 +44,7 @@ class LocalBackend:
 
     is_local = True
     image = node = ""
+    halt: Cause | None = None
 
     def __init__(
         self, spec: Spec, scratch: Path, output: Output, on_status: Callable[[Status], None], tasks: Background
@@ -73,6 +74,10 @@ class LocalBackend:
     def pods(self) -> Mapping[str, Pod]:
         """The members' processes."""
         return self._pods
+
+    def notices(self) -> Mapping[str, str]:
+        """None: locally, a notice is SIGTERM to an agent."""
+        return {}
 
     def client_networks(self) -> Sequence[str]:
         """None: no other machine may reach a local task."""
@@ -106,7 +111,7 @@ class LocalBackend:
         return status.to_json()
 
     async def perform(self, action: Action, record: Record) -> None:
-        """Starts, relabels or kills a process. Actions overlap, so another may have deleted it."""
+        """Starts, relabels, signals or kills a process. Actions overlap, so another may have deleted it."""
         match action:
             case Create(member, index):
                 await self._create(member, index, record)
@@ -118,6 +123,12 @@ class LocalBackend:
                 await self._end(name)
                 if name in self._pods:
                     self._pods[name] = replace(self._pods[name], is_stopped=True)
+            case Terminate(name, grace_seconds) if name in self._pods:
+                self._pods[name] = replace(self._pods[name], grace_seconds=grace_seconds)
+                if any(slot.member == name and slot.is_being_killed for slot in record.slots):
+                    await self._end(name)
+                else:
+                    self._processes[name][1].terminate()
             case Delete(name):
                 await self._end(name)
                 self._pods.pop(name, None)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -78,6 +79,11 @@ class Process:
         """Tells it to exit."""
         assert self._popen.stdin
         self._popen.stdin.close()
+
+    def terminate(self) -> None:
+        """Sends it SIGTERM."""
+        if not self.code.done():
+            os.kill(self.pid, signal.SIGTERM)
 
     async def end(self) -> None:
         """Kills it and all that it has started."""

@@ -7,14 +7,14 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from eagerfleet import Error
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.local.backend import check_file_limit
 from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally, running
+from eagerfleet_operator.local.signals import Signals
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.validation import load_clusters
@@ -52,34 +52,25 @@ def load_cluster(file: Path) -> Cluster:
 async def run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
     """Runs the Cluster, and `command` as its client if there is one. Returns the exit code of `run`."""
     try:
-        return await until_signalled(_run(cluster, command, watched))
+        return await _run(cluster, command, watched, Signals())
     except (BackendError, OSError) as error:
         raise Error(f"cannot run the Cluster: {error}") from None
 
 
-async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
+async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None, signals: Signals) -> int:
     output = logs.standard_error()
     async with running(cluster, output) as session:
         variables = session.scratch / "cluster.env"
         variables.write_text("".join(f"export {name}={value}\n" for name, value in session.variables.items()))
         log.info("to reach this Cluster from another shell: source %s", variables)
         work = _run_client(session, command) if command else _run_to_end(session)
-        code: int = await race(work, _apply_edits(session, watched))
+        code: int = await race(signals.next(), work, _apply_edits(session, watched))
+        if any(job.engine == "command" for job in session.backend.spec.jobs.values()):
+            await race(signals.next(), session.stop("`run` is ending (Ctrl-C again to end it at once)"))
     # Like any program in a pipe, we wait for the reader to take the rest. A signal ends the wait.
-    while not output.flush(0):
+    while not signals.exit_code and not output.flush(0):
         await asyncio.sleep(FLUSH_POLL_SECONDS)
-    return code
-
-
-async def until_signalled(work: Coroutine[Any, Any, int]) -> int:
-    """The work's exit code, or a shell's for the signal that cut it short."""
-    loop = asyncio.get_running_loop()
-    signalled: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup, a hang-up stays ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            loop.add_signal_handler(number, signalled.put_nowait, 128 + number)
-    return int(await race(signalled.get(), work))
+    return signals.exit_code or code
 
 
 async def _run_to_end(session: Session) -> int:

@@ -16,6 +16,7 @@ from eagerfleet_operator.local.process import Output
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.status import Phase, Status
+from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens, variables
 from eagerfleet_runtime.processes import raise_file_limit
@@ -51,6 +52,15 @@ class Session:
         while not self.status or self.status.phase not in phases:
             await self._changed.wait()
         return self.status
+
+    async def stop(self, why: str) -> None:
+        """Gives all commands their grace period, and returns when they have exited."""
+        self.backend.halt = Cause(Reason.INTERRUPTED, why)
+        self.backend.changed.set()
+        while not self.status or not (
+            self.status.phase in (*ENDED, "Suspended") or self.status.reason == Reason.QUEUED
+        ):
+            await self._changed.wait()
 
     def _on_status(self, status: Status) -> None:
         self.status = status

@@ -4,7 +4,8 @@ Invariants, which tests/planner/test_simulation.py checks at every step:
 - A slot has at most one holder, and a member that has lost its slot never gets one again.
 - Every member starts as a standby. A slot is filled only by promoting one that is warm.
 - A member is in the record before its pod exists, and is `Stopping` or forgotten before its pod is deleted.
-- No command of the group starts before all of the previous attempt are dead or fenced.
+- A slot's command starts only after its last one has ended, or has been cut off for long enough to be paused.
+- No command of the group starts before all of the previous attempt are dead or fenced, and all run one version.
 - While the coordinator is not heard, no task is judged by its silence.
 """
 
@@ -13,10 +14,14 @@ from eagerfleet_operator.planner import (
     coordinator,
     ending,
     engines,
+    grace,
     losses,
+    moves,
+    nodes,
     pods,
     restarts,
     retiring,
+    rolls,
     seating,
     sizing,
     standbys,
@@ -34,6 +39,7 @@ def plan(now: float, spec: Spec, observed: Observed) -> Plan:
         return Plan(observed.record, notes=(), actions=(), wake_at=None)
     draft = Draft(now, spec, observed)
     retiring.forget_stopped(draft)
+    grace.follow(draft)
     starting.start_or_stop(draft)
     if draft.record.is_active:
         _take_in_news(draft)
@@ -44,13 +50,17 @@ def plan(now: float, spec: Spec, observed: Observed) -> Plan:
         # Locally, the coordinator is the only way to ask for status.
         if observed.is_local:
             coordinator.judge(draft)
-            standbys.keep_coordinator(draft)
+            coordinator.keep(draft)
     actions = tuple(pods.actions_for(draft))
     return Plan(draft.finish(), tuple(draft.notes), actions, draft.wake_at, frozenset(draft.departing))
 
 
 def _take_in_news(draft: Draft) -> None:
+    nodes.trust_recovered(draft)
+    nodes.follow_verdicts(draft)
     coordinator.judge(draft)
+    # Evictions come before exits: an exit after SIGTERM is neither a failure nor a success.
+    moves.follow_evictions(draft)
     # Exits come before losses: the pod of a program that has finished ends too, and that is no loss.
     engines.follow_reports(draft)
     losses.judge_members(draft)
@@ -59,9 +69,15 @@ def _take_in_news(draft: Draft) -> None:
 
 
 def _keep_running(draft: Draft) -> None:
+    moves.release_stopped(draft)
     sizing.resize(draft)
+    restarts.stop(draft)
+    rolls.advance(draft)
+    # Slots that are vacant already get the first pick of the standbys.
     seating.fill_vacancies(draft)
-    seating.hand_over(draft)
-    restarts.advance(draft)
-    standbys.keep_coordinator(draft)
+    moves.advance(draft)
+    seating.fill_vacancies(draft)
+    if not moves.holds_group(draft):
+        restarts.start(draft)
+    coordinator.keep(draft)
     standbys.restock(draft)

@@ -31,6 +31,14 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Terminate:
+    """Begins a holder's deletion, which sends it SIGTERM. Its pod stays in view, so that its end is seen."""
+
+    member: str
+    grace_seconds: int
+
+
+@dataclass(frozen=True, slots=True)
 class Delete:
     """Deletes a pod."""
 
@@ -46,7 +54,7 @@ class Expire:
     """Deletes the Cluster itself."""
 
 
-Action = Create | Label | Stop | Delete | Expire
+Action = Create | Label | Stop | Terminate | Delete | Expire
 
 
 @dataclass(frozen=True, slots=True)

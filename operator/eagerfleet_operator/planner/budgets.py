@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.members import Member, MemberState
 from eagerfleet_operator.state.reasons import Cause, Payer, Reason
 from eagerfleet_operator.state.record import Failure, StartFailures
@@ -53,12 +54,23 @@ def count_start_failure(draft: Draft, member: Member, cause: Cause) -> None:
         return
     known = draft.record.start_failures
     earlier = known[member.job].times if member.job in known else ()
-    counted = StartFailures(restart_budget.recent((*earlier, draft.now), draft.now), cause)
+    counted = StartFailures(restart_budget.recent((*earlier, draft.now), draft.now), cause, member.launch)
     draft.record = replace(draft.record, start_failures=known | {member.job: counted})
     slot = None if member.target_index is None else draft.slots.get(Task(member.job, member.target_index))
     if cause.is_own and slot and not slot.member:
         draft.failures.append(Failure(draft.now, str(slot.task), member.name, cause))
         charge(draft, draft.failures[-1])
+
+
+def may_enlist(draft: Draft, job: str, launch: Launch) -> bool:
+    """False while the job backs off, after members with that launch died on starting. An edit of the spec ends that."""
+    known = draft.record.start_failures
+    if job not in known:
+        return True
+    if draft.spec != draft.observed.record.spec or not restart_budget.recent(known[job].times, draft.now):
+        draft.record = replace(draft.record, start_failures={name: known[name] for name in known if name != job})
+        return True
+    return known[job].launch != launch.digest or draft.is_due_else_wake(restart_budget.not_before(known[job].times))
 
 
 def explain_losses(draft: Draft) -> None:

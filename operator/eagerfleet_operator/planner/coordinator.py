@@ -1,31 +1,58 @@
-"""Decides when the coordinator has to be replaced."""
+"""Keeps one coordinator. Where its replacement is planned, the successor runs before it goes."""
 
 from eagerfleet_operator.planner import budgets, losses, nodes
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
+from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.members import Member, MemberState
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_SILENT
 
 
 def judge(draft: Draft) -> None:
-    """Retires a coordinator that is lost, or whose template has changed."""
-    member = draft.record.coordinator
-    if not member:
-        return
-    if cause := _reason_for_loss(draft, member):
-        retire(draft, member.name, cause)
-        draft.warn(Reason.COORDINATOR_LOST, f"the coordinator ({member.name}): {cause.message}")
-        budgets.count_start_failure(draft, member, cause)
-    elif draft.is_outdated(member):
-        retire(draft, member.name, Cause(Reason.ROLLED, "its template changed"))
-        draft.note(Reason.ROLLED, "replacing the coordinator, whose template changed")
+    """Retires a coordinator, or the successor of one, that is lost."""
+    for number, member in enumerate(_coordinators(draft)):
+        if cause := losses.judge_pod(draft, member) or (None if number else _reason_for_loss(draft, member)):
+            retire(draft, member.name, cause)
+            draft.warn(Reason.COORDINATOR_LOST, f"the coordinator ({member.name}): {cause.message}")
+            budgets.count_start_failure(draft, member, cause)
+
+
+def keep(draft: Draft) -> None:
+    """Adds a coordinator if there is none, or a successor for one that has to go."""
+    for member in _coordinators(draft):
+        # Locally, two cannot share the port.
+        needs_no_successor = member.state is MemberState.STARTING or draft.observed.is_local
+        if needs_no_successor and (cause := _reason_to_go(draft, member)):
+            retire(draft, member.name, cause)
+    current, successor, *_ = *_coordinators(draft), None, None
+    cause = _reason_to_go(draft, current) if current else None
+    pod = draft.observed.pods.get(successor.name) if successor else None
+    if successor and not cause:
+        retire(draft, successor.name, Cause(Reason.UNNEEDED, "it was a successor that is no longer needed"))
+    elif current and cause and pod and pod.address:
+        retire(draft, current.name, cause)
+        draft.note(cause.reason, f"replacing the coordinator: {cause.message}")
+    elif (not current or (cause and not successor)) and budgets.may_enlist(
+        draft, COORDINATOR, draft.wanted[COORDINATOR]
+    ):
+        draft.enlist(COORDINATOR, draft.wanted[COORDINATOR], is_urgent=not current)
+
+
+def _coordinators(draft: Draft) -> list[Member]:
+    """The one in office, and then any successor."""
+    return [member for member in draft.members.values() if member.is_coordinator]
+
+
+def _reason_to_go(draft: Draft, member: Member) -> Cause | None:
+    if draft.is_outdated(member):
+        return Cause(Reason.ROLLED, "its template changed")
+    is_only_hope = member.state is MemberState.STARTING and _coordinators(draft) == [member]
+    return None if is_only_hope else draft.observed.notice(member.name)
 
 
 def _reason_for_loss(draft: Draft, member: Member) -> Cause | None:
     observed = draft.observed
-    if cause := losses.judge_pod(draft, member):
-        return cause
     if member.state is MemberState.HOLDING and member.name in observed.refusing:
         return Cause(Reason.GONE, "its port refuses connections")
     if observed.coordinator == CONTACT_SILENT and _is_silence_confirmed(draft, member):

@@ -24,7 +24,7 @@ class Draft:
         self.spec = spec
         self.observed = observed
         self.timeout = seconds(spec.failure_timeout)
-        # What a new member of each job is started with.
+        # What the spec asks for, by job.
         self.wanted = {job: launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
         # Its launches, members, slots and failures are out of date until `finish`. Use the attributes below.
         record = shifted(observed.record, observed.clock_step)
@@ -38,6 +38,8 @@ class Draft:
         self.wake_at: float | None = None
         self.departing: set[str] = set()
         self._launches = self.record.launches | {launch.digest: launch for launch in self.wanted.values()}
+        # What fills each job's slots. planner/rolls.py moves it on to what is wanted.
+        self.versions = {job: self.record.version_of(job) or launch for job, launch in self.wanted.items()}
         self._holdings = {slot.member: task for task, slot in self.slots.items() if slot.member}
         # The slot that each named successor is to take.
         self.successions = {slot.successor: task for task, slot in self.slots.items() if slot.successor}
@@ -85,26 +87,29 @@ class Draft:
         """Adds to `status.failures`. The Event for an unexplained failure waits until its cause is known."""
         is_joint = self.is_in_group(slot) and roles.restarts_together(self.spec, slot.job)
         ends_attempt = is_joint and not self.record.restart.is_between_attempts
-        failure = Failure(self.now, str(slot.task), slot.member, cause, is_unexplained, ends_attempt=ends_attempt)
+        failure = Failure(
+            self.now, str(slot.task), slot.member, cause, is_unexplained, ends_attempt=ends_attempt, node=slot.node
+        )
         self.failures.append(failure)
         if not is_unexplained:
             self.warn(cause.reason, f"{slot.task} ({slot.member}): {cause.message}")
         return failure
 
-    def enlist(self, job: str, target: Slot | None = None) -> None:
-        """Adds a member to the job, as a spare or for the vacant slot `target`."""
+    def enlist(self, job: str, launch: Launch, target: Slot | None = None, *, is_urgent: bool = False) -> None:
+        """Adds a member to the job, as a spare or for the slot `target`."""
         record = self.record
+        # For one that is missing now, a node that is about to go is better than none.
+        shunned = () if is_urgent or (target and not target.member) else record.shunned_nodes
         role = "coordinator" if job == COORDINATOR else job.lower().replace("_", "-")[:16]
         name = f"{record.name[:28]}-{role}-{record.salt}-{record.next_serial}"
         self.record = replace(record, next_serial=record.next_serial + 1)
         self.members[name] = Member(
             name,
             job,
-            launch=self.wanted[job].digest,
+            launch=launch.digest,
             created_at=self.now,
             target_index=target.index if target else None,
-            attempt=self.attempt_of(target) if target else 0,
-            avoids=tuple(sorted(record.lost_nodes)),
+            avoids=tuple(sorted({*record.lost_nodes, *shunned})),
         )
 
     def launch(self, member: Member) -> Launch:
@@ -115,11 +120,11 @@ class Draft:
         """What the slot's holder was started with or, if it is vacant, what its next holder will be."""
         if holder := self.members.get(slot.member):
             return self._launches[holder.launch]
-        return self.wanted.get(slot.job) or Launch()
+        return self.versions.get(slot.job) or Launch()
 
     def is_outdated(self, member: Member) -> bool:
-        """Whether the member's job has been edited since the member was created."""
-        return member.launch != self.wanted[member.job].digest
+        """Whether the member runs another version than the one that fills its job's slots."""
+        return member.job not in self.versions or member.launch != self.versions[member.job].digest
 
     def is_in_group(self, slot: Slot) -> bool:
         """Whether the slot's task starts and stops with the group."""
@@ -163,6 +168,7 @@ class Draft:
         """Whether this pass needs a new epoch so far."""
         old = self.observed.record
         is_same = (old.spec, old.restart, old.ledger) == (self.spec, self.record.restart, self.record.ledger)
+        is_same = is_same and all(self.versions[job].digest == digest for job, digest in old.versions.items())
         if is_same and old.slots == tuple(self.slots.values()):
             return False
         return membership_of(old) != membership_of(self._assembled())
@@ -177,9 +183,12 @@ class Draft:
 
     def _assembled(self) -> Record:
         members = (*self.members.values(), *self.stopping.values())
+        versions = {job: launch.digest for job, launch in self.versions.items() if job != COORDINATOR}
+        digests = (*versions.values(), *(member.launch for member in members))
         return replace(
             self.record,
-            launches={member.launch: self._launches[member.launch] for member in members},
+            versions=versions,
+            launches={digest: self._launches[digest] for digest in digests},
             members=members,
             slots=tuple(self.slots[task] for task in sorted(self.slots)),
             failures=tuple(self.failures[-MAX_FAILURES_KEPT:]),

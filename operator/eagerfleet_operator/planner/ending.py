@@ -1,12 +1,13 @@
 """Decides when a Cluster has succeeded or failed, and which pods stay afterwards."""
 
+from dataclasses import replace
 from typing import Literal
 
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.spec.model import seconds
 from eagerfleet_operator.state import roles
-from eagerfleet_operator.state.lifecycle import Ended, Finishing, Running, Starting
+from eagerfleet_operator.state.lifecycle import Ended, Finishing, Running, Starting, Stopping
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 
@@ -28,7 +29,19 @@ def decide_outcome(draft: Draft) -> None:
     if isinstance(state, Finishing) and draft.is_due_else_wake(state.finished_at + _seconds_for_others(draft)):
         _succeed(draft)
     elif isinstance(state, Starting | Running) and (cause := _reason_to_fail(draft, state.started_at)):
-        _end(draft, "Failed", cause)
+        if cause.reason in (Reason.DEADLINE_EXCEEDED, Reason.START_TIMEOUT):
+            begin_stopping(draft, Stopping(cause, is_final=True))
+        else:
+            end(draft, "Failed", cause)
+
+
+def begin_stopping(draft: Draft, state: Stopping) -> None:
+    """Begins the planned stop of all tasks, which planner/starting.py carries out."""
+    draft.note(
+        Reason.STOPPING if state.is_final else state.cause.reason,
+        f"{state.cause.message}, so all its tasks are stopped",
+    )
+    draft.record = replace(draft.record, state=state, brake_until=None)
 
 
 def wind_down(draft: Draft) -> None:
@@ -74,7 +87,7 @@ def _succeed(draft: Draft) -> None:
             remark = f"{what}: {', '.join(str(slot.task) for slot in slots[:MAX_NAMED])}{more}"
             draft.warn(Reason.CUT_SHORT, remark)
             message += f"; {remark}"
-    _end(draft, "Succeeded", Cause(Reason.SUCCEEDED, message))
+    end(draft, "Succeeded", Cause(Reason.SUCCEEDED, message))
 
 
 def _seconds_for_others(draft: Draft) -> float:
@@ -100,6 +113,7 @@ def _reason_to_fail(draft: Draft, started_at: float) -> Cause | None:
     return None
 
 
-def _end(draft: Draft, phase: Literal["Succeeded", "Failed"], cause: Cause) -> None:
+def end(draft: Draft, phase: Literal["Succeeded", "Failed"], cause: Cause) -> None:
+    """Ends the Cluster, for good."""
     draft.enter(Ended(phase, cause, draft.now))
     (draft.note if phase == "Succeeded" else draft.warn)(cause.reason, cause.message)

@@ -21,8 +21,10 @@ def follow_reports(draft: Draft) -> None:
         if draft.slots[task].member == member:
             _count_exit(draft, draft.slots[task], end)
     for slot in list(draft.slots.values()):
-        if not slot.is_finished and (report := draft.observed.report(slot.member)):
+        if not slot.has_stopped and not slot.is_being_killed and (report := draft.observed.report(slot.member)):
             adopt(draft, slot, report)
+            if report.has_state and not slot.has_had_state:
+                draft.put(replace(draft.slots[slot.task], has_had_state=True))
             if report.pauses > slot.pauses_lifted and not draft.launch_in(slot).runs_entrypoint:
                 draft.put(replace(draft.slots[slot.task], pauses_lifted=report.pauses))
                 draft.warn(Reason.CUT_OFF, f"{slot.task} was cut off and had paused its engine, which now goes on")
@@ -49,7 +51,11 @@ def _register(draft: Draft) -> None:
     for member in [each for each in draft.members.values() if each.state is MemberState.STARTING]:
         if report := observed.report(member.name):
             draft.members[member.name] = member.registered(report.agent_address)
-        elif member.is_coordinator and observed.coordinator == CONTACT_HEARD and member.name in observed.pods:
+        elif (
+            member == observed.record.coordinator
+            and observed.coordinator == CONTACT_HEARD
+            and member.name in observed.pods
+        ):
             draft.members[member.name] = member.registered(observed.pods[member.name].address)
 
 
@@ -61,7 +67,13 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
         sighting, pod = draft.observed.sightings.get(slot.member), draft.observed.pods.get(slot.member)
         exits = list(sighting.report.exits) if sighting else []
         # A sidecar that was cut off has had its program ended.
-        if pod and pod.program_exit and not pod.eviction and not (sighting and sighting.report.pauses):
+        if (
+            pod
+            and pod.program_exit
+            and not pod.eviction
+            and not slot.grace
+            and not (sighting and sighting.report.pauses)
+        ):
             exits = [pod.program_exit]
         found += [(end, task, slot.member) for end in exits if end.number > slot.exits_counted]
     return found
@@ -70,6 +82,9 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
 def _count_exit(draft: Draft, slot: Slot, end: Exit) -> None:
     launch = draft.launch_in(slot)
     is_current = launch.runs_entrypoint or not restarts.is_superseded(draft, slot, end.attempt)
+    # It may have ended because a peer had SIGTERM first.
+    if slot.is_being_killed or (slot.grace and draft.is_in_group(slot)):
+        is_current = False
     # It can end before we hear of its start.
     starts = slot.starts + 1 if is_current and not slot.incarnation else slot.starts
     slot = replace(slot, exits_counted=end.number, starts=starts)

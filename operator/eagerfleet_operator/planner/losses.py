@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import budgets, nodes, restarts
+from eagerfleet_operator.planner import budgets, grace, nodes, restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import CUT_OFF, Cause, Reason
+from eagerfleet_operator.state.record import Failure
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, CONTACT_QUIET, CONTACT_SILENT
 
 BRAKE_TIMEOUTS = 3
@@ -20,9 +21,10 @@ GONE = Cause(Reason.GONE, "its agent's stream closed and its port refuses connec
 
 def judge_members(draft: Draft) -> None:
     """Retires every holder and standby that is lost."""
-    done = {slot.member for slot in draft.slots.values() if slot.is_finished or slot.fatal_failure}
+    done = {
+        slot.member for slot in draft.slots.values() if slot.has_stopped or slot.fatal_failure or slot.is_being_killed
+    }
     members = [member for member in draft.members.values() if not member.is_coordinator and member.name not in done]
-    nodes.trust_recovered(draft)
     is_braking = _brake(draft, [member for member in members if member.state is not MemberState.STARTING])
     for member in members:
         cause = judge_pod(draft, member) or _judge_agent(draft, member, is_braking)
@@ -39,13 +41,34 @@ def judge_members(draft: Draft) -> None:
 
 def vacate(draft: Draft, slot: Slot, cause: Cause) -> None:
     """Retires the slot's holder, lists that as a failure, and restarts the tasks that depend on it."""
-    # An agent that is dead, or has had SIGTERM, cannot say why. Its pod's status will.
-    is_vague = cause.reason is Reason.GONE or (cause.reason is Reason.TERMINATED and not draft.observed.is_local)
-    failure = draft.log_failure(slot, cause, is_unexplained=is_vague)
-    retire(draft, slot.member, cause)
-    if cause.is_own:
+    failure = _log(draft, slot, cause)
+    if _may_still_run(draft, slot, cause):
+        grace.kill(draft, slot, cause)
+    else:
+        retire(draft, slot.member, cause)
+    if cause.is_own and not slot.grace:
         budgets.charge(draft, failure)
     restarts.after_loss(draft, slot, cause)
+
+
+def release(draft: Draft, slot: Slot, cause: Cause) -> None:
+    """Retires the holder at the end of a planned stop, which has seen to the tasks that depend on it."""
+    _log(draft, slot, cause)
+    retire(draft, slot.member, cause)
+
+
+def _log(draft: Draft, slot: Slot, cause: Cause) -> Failure:
+    # An agent that is dead, or has had SIGTERM, cannot say why. Its pod's status will.
+    is_vague = cause.reason is Reason.GONE or (cause.reason is Reason.TERMINATED and not draft.observed.is_local)
+    return draft.log_failure(slot, cause, is_unexplained=is_vague)
+
+
+def _may_still_run(draft: Draft, slot: Slot, cause: Cause) -> bool:
+    """A frozen agent does not pause its command, and an entrypoint that is cut off is ended only by its kubelet."""
+    launch, pod = draft.launch_in(slot), draft.observed.pods.get(slot.member)
+    if not launch.is_command or not pod or pod.ending:
+        return False
+    return launch.runs_entrypoint or cause.reason is Reason.SILENT
 
 
 def judge_pod(draft: Draft, member: Member) -> Cause | None:
@@ -56,20 +79,29 @@ def judge_pod(draft: Draft, member: Member) -> Cause | None:
     sighting = draft.observed.sightings.get(member.name)
     if sighting and sighting.report.pauses and draft.launch(member).runs_entrypoint:
         return CUT_OFF
-    if pod.eviction and (pod.ending or not _can_hand_over(draft, member)):
+    if pod.node in draft.observed.dead_nodes:
+        return Cause(Reason.NODE_LOST, f"nothing on node {pod.node} answers, not even its kernel")
+    slot = draft.slot_of(member.name)
+    if slot and grace.is_running_on(draft, slot):
+        return None
+    if pod.eviction and (pod.ending or not slot):
         return pod.eviction
     if pod.ending or member.state is not MemberState.STARTING:
         return pod.ending
     return _judge_start(draft, member, pod)
 
 
-def _can_hand_over(draft: Draft, member: Member) -> bool:
-    """Whether the member holds a slot in which it can serve on until a successor is warm."""
+def _runs_its_engine(draft: Draft, member: Member) -> bool:
+    """Whether the member holds a slot, and its agent runs the engine itself."""
     return draft.slot_of(member.name) is not None and not draft.launch(member).runs_entrypoint
 
 
 def _judge_start(draft: Draft, member: Member, pod: Pod) -> Cause | None:
-    if pod.obstacle and pod.obstacle.reason is Reason.UNSCHEDULABLE and member.avoids:
+    if (
+        pod.obstacle
+        and pod.obstacle.reason is Reason.UNSCHEDULABLE
+        and set(member.avoids) - set(draft.record.shunned_nodes)
+    ):
         if not draft.is_due_else_wake(member.created_at + draft.timeout):
             return None
         # A node that we merely suspect is better than none.
@@ -95,7 +127,7 @@ def _judge_agent(draft: Draft, member: Member, is_braking: bool) -> Cause | None
     if contact == CONTACT_HEARD or observed.coordinator != CONTACT_HEARD:
         return None
     # Only the pod's status tells whether an entrypoint succeeded, or why a standby died, so wait for it a while.
-    if member.name in observed.refusing and (contact == CONTACT_SILENT or _can_hand_over(draft, member)):
+    if member.name in observed.refusing and (contact == CONTACT_SILENT or _runs_its_engine(draft, member)):
         return GONE
     node = draft.node_of(member)
     # A new coordinator need not wait out the whole timeout on a node that was lost before it started.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from eagerfleet_operator.planner.draft import Draft
-from eagerfleet_operator.state.members import Member
+from eagerfleet_operator.state.members import Member, MemberState
 from eagerfleet_operator.state.reasons import Reason
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD
 
@@ -31,11 +31,24 @@ def trust_recovered(draft: Draft) -> None:
         trust(draft, expired | _live_nodes(draft))
 
 
-def _live_nodes(draft: Draft) -> set[str]:
+def follow_verdicts(draft: Draft) -> None:
+    """Gives up the nodes whose kernel answers nobody, and notes those that take new pods despite a notice."""
     observed = draft.observed
+    for node in sorted(observed.dead_nodes):
+        give_up(draft, node)
+    shunned = set(draft.record.shunned_nodes) & observed.notices.keys()
+    if observed.notices:
+        starting = (each for each in draft.members.values() if each.state is MemberState.STARTING)
+        shunned |= {draft.node_of(each) for each in starting if observed.notice(each.name)}
+    draft.record = replace(draft.record, shunned_nodes=tuple(sorted(shunned)))
+
+
+def _live_nodes(draft: Draft) -> set[str]:
+    observed, in_office = draft.observed, draft.observed.record.coordinator
 
     def is_alive(member: Member) -> bool:
-        contact = observed.coordinator if member.is_coordinator else observed.contact(member.name)
+        contact = observed.coordinator if member == in_office else observed.contact(member.name)
         return contact == CONTACT_HEARD or member.name in observed.answering
 
-    return {draft.node_of(member) for member in draft.members.values() if is_alive(member)}
+    heard = {draft.node_of(member) for member in draft.members.values() if is_alive(member)}
+    return (heard | observed.live_nodes) - observed.dead_nodes

@@ -1,18 +1,23 @@
 """The actions that make the pods match the record."""
 
+import math
 from collections.abc import Iterator
 
 from eagerfleet_operator.planner import ending
-from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Stop
+from eagerfleet_operator.planner.actions import Action, Create, Delete, Expire, Label, Stop, Terminate
 from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.planner.grace import FORCED_SECONDS
 from eagerfleet_operator.spec.model import seconds
+from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.members import Member, Stopping
 from eagerfleet_proto.control.membership import Task
+from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, CONTACT_SILENT
 
 
 def actions_for(draft: Draft) -> Iterator[Action]:
     """All that is still to do, whether or not an earlier plan has asked for it."""
     yield from _deletions(draft)
+    yield from _terminations(draft)
     outcome, is_wound_down = draft.record.outcome, ending.is_wound_down(draft)
     for name, member in draft.members.items():
         slot, pod = draft.slot_of(name), draft.observed.pods.get(name)
@@ -28,6 +33,28 @@ def actions_for(draft: Draft) -> Iterator[Action]:
     ttl = draft.spec.ttl_after_finished
     if outcome and ttl and draft.is_due_else_wake(outcome.time + seconds(ttl)):
         yield Expire()
+
+
+def _terminations(draft: Draft) -> Iterator[Stop | Terminate]:
+    """Has the kubelet signal the commands that are to stop, where no agent can."""
+    observed, state = draft.observed, draft.record.state
+    for slot in draft.slots.values():
+        pod = observed.pods.get(slot.member)
+        if not slot.grace or slot.grace.is_over or not pod or pod.ending:
+            continue
+        launch = draft.launch_in(slot)
+        # While a Cluster stops, nobody would replace its coordinator.
+        is_unheard = observed.contact(slot.member) == CONTACT_SILENT or (
+            not draft.record.is_active and observed.coordinator != CONTACT_HEARD
+        )
+        if not (slot.is_being_killed or launch.runs_entrypoint or is_unheard):
+            continue
+        grace_seconds = FORCED_SECONDS if slot.is_being_killed else max(math.ceil(launch.grace_seconds), FORCED_SECONDS)
+        if isinstance(state, lifecycle.Stopping) and state.is_final and not observed.is_local:
+            if not pod.is_stopped:
+                yield Stop(slot.member)
+        elif pod.grace_seconds is None or (slot.is_being_killed and pod.grace_seconds > grace_seconds):
+            yield Terminate(slot.member, grace_seconds)
 
 
 def _deletions(draft: Draft) -> Iterator[Delete]:

@@ -5,7 +5,7 @@ A restart goes through the phases of `RestartPhase`. Agents see only its attempt
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import budgets
+from eagerfleet_operator.planner import budgets, grace
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state import roles
@@ -15,15 +15,15 @@ from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import Restart, RestartPhase
 from eagerfleet_proto.control import restart_budget
 
-# How long the old attempt may run on after a resize, while variables are handed over.
-SAVING_SECONDS = 30.0
+# How long a planned restart waits for the next successor, if one is on its way.
+SUCCESSOR_SECONDS = 30.0
 
 
 def begin_first_attempt(draft: Draft) -> None:
     """For a Cluster that starts or resumes. Only commands that run in lockstep wait for each other then."""
     phase = RestartPhase.WAITING if draft.spec.restart_scope == "Cluster" else RestartPhase.RUNNING
     draft.record = replace(draft.record, restart=Restart(draft.record.restart.attempt, phase=phase))
-    if _can_restart(draft):
+    if can_restart(draft):
         _reopen_finished(draft)
 
 
@@ -33,41 +33,72 @@ def after_loss(draft: Draft, lost: Slot, cause: Cause) -> None:
         return
     restart = draft.record.restart
     was_running = restart.phase is not RestartPhase.WAITING or not draft.is_in_group(lost)
-    # Those that failed just before probably failed of this loss.
     if was_running and (not cause.is_own or roles.only_serves(lost.job)):
-        for slot in _group(draft):
-            if slot.task != lost.task:
-                budgets.refund(draft, slot.task, since=draft.now - draft.timeout)
+        _refund_peers(draft, lost)
     if not restart.is_between_attempts:
         _stop_attempt(draft, Cause(cause.reason, f"{lost.task} was lost"))
 
 
+def after_eviction(draft: Draft, evicted: Slot, cause: Cause) -> None:
+    """Tells the group to stop, since a task that it has or needs has had SIGTERM."""
+    if draft.record.restart.phase is RestartPhase.RUNNING:
+        _refund_peers(draft, evicted)
+        begin_saving(draft, Cause(cause.reason, f"{evicted.task} has to stop: {cause.message}"))
+
+
 def after_resize(draft: Draft, job: str) -> None:
-    """Restarts the group, whose TF_CONFIG lists that job. It first runs on while variables are handed over."""
-    restart, cause = draft.record.restart, Cause(Reason.SCALED, f"{job} was resized")
-    if restart.is_between_attempts:
-        # A new number all the same: a pod that runs an entrypoint has the old TF_CONFIG built in.
+    """Restarts the group, whose TF_CONFIG lists that job."""
+    cause = Cause(Reason.SCALED, f"{job} was resized")
+    # A pod that runs an entrypoint has the old TF_CONFIG built in.
+    for member in [each for each in draft.standbys() if draft.launch(each).runs_entrypoint]:
+        retire(draft, member.name, cause)
+    if draft.record.restart.is_between_attempts:
         _stop_attempt(draft, cause)
-    elif restart.phase is RestartPhase.RUNNING and _can_restart(draft):
-        saving = Restart(restart.attempt, cause, RestartPhase.SAVING, draft.now + SAVING_SECONDS)
-        draft.record = replace(draft.record, restart=saving)
+    else:
+        begin_saving(draft, cause)
 
 
-def advance(draft: Draft) -> None:
-    """Moves the restart on by as many phases as it can."""
+def begin_saving(draft: Draft, cause: Cause) -> None:
+    """Begins a planned restart, unless one is under way: the whole group is told to stop."""
     restart = draft.record.restart
-    if restart.phase is RestartPhase.SAVING:
-        is_handing_over = any(slot.is_leaving for slot in draft.slots.values())
-        if not is_handing_over or draft.is_due_else_wake(restart.deadline or 0):
-            _stop_attempt(draft, restart.cause)
-    if not draft.record.restart.is_between_attempts:
-        return
-    _retire_entrypoints(draft)
-    group = _group(draft)
-    if draft.record.restart.phase is RestartPhase.STOPPING and all(_has_stopped(draft, slot) for slot in group):
+    if restart.phase is RestartPhase.RUNNING and can_restart(draft):
+        draft.record = replace(draft.record, restart=Restart(restart.attempt, cause, RestartPhase.SAVING))
+        if any(slot.incarnation for slot in _group(draft)):
+            draft.note(Reason.STOPPING, f"sending SIGTERM to the group, since {cause.message}")
+        _save(draft)
+
+
+def stop(draft: Draft) -> None:
+    """Moves the restart on towards `WAITING`, as far as the old attempt has ended."""
+    restart = draft.record.restart
+    if restart.phase is RestartPhase.SAVING and _save(draft):
+        _stop_attempt(draft, restart.cause)
+        wait_for_successors(draft)
+    is_stopping = draft.record.restart.phase is RestartPhase.STOPPING
+    if is_stopping and all(_has_stopped(draft, slot) for slot in _group(draft)):
         _enter(draft, RestartPhase.WAITING)
-    if draft.record.restart.phase is RestartPhase.WAITING and _may_start(draft, group):
+
+
+def start(draft: Draft) -> None:
+    """Releases the new attempt, if all that it needs is there."""
+    if draft.record.restart.phase is RestartPhase.WAITING and _may_start(draft, _group(draft)):
         _enter(draft, RestartPhase.RUNNING)
+
+
+def wait_for_successors(draft: Draft) -> None:
+    """Gives the moves that share this restart more time."""
+    restart = replace(draft.record.restart, deadline=draft.now + SUCCESSOR_SECONDS)
+    draft.record = replace(draft.record, restart=restart)
+
+
+def can_restart(draft: Draft) -> bool:
+    """Whether there is a group, with work left to do."""
+    return not isinstance(draft.record.state, Finishing) and not draft.is_work_done() and bool(_group(draft))
+
+
+def involves_group(draft: Draft, slot: Slot) -> bool:
+    """Whether stopping the slot's task means restarting the group."""
+    return (draft.is_in_group(slot) or roles.is_needed_by_group(draft.spec, slot.job)) and can_restart(draft)
 
 
 def is_superseded(draft: Draft, slot: Slot, attempt: int) -> bool:
@@ -82,8 +113,17 @@ def _group(draft: Draft) -> list[Slot]:
     return [slot for slot in draft.active_slots() if draft.is_in_group(slot)]
 
 
-def _can_restart(draft: Draft) -> bool:
-    return not isinstance(draft.record.state, Finishing) and not draft.is_work_done() and bool(_group(draft))
+def _save(draft: Draft) -> bool:
+    """Whether all have stopped. Those that are being scaled away take part, since a save can need every rank."""
+    cause = Cause(Reason.RESTARTING, f"restarted, since {draft.record.restart.cause.message}")
+    return grace.stop_in_order(draft, [slot for slot in draft.slots.values() if draft.is_in_group(slot)], cause)
+
+
+def _refund_peers(draft: Draft, lost: Slot) -> None:
+    """Those that failed just before probably failed of this loss."""
+    for slot in _group(draft):
+        if slot.task != lost.task:
+            budgets.refund(draft, slot.task, since=draft.now - draft.timeout)
 
 
 def _reopen_finished(draft: Draft) -> None:
@@ -95,12 +135,12 @@ def _reopen_finished(draft: Draft) -> None:
 
 
 def _enter(draft: Draft, phase: RestartPhase) -> None:
-    draft.record = replace(draft.record, restart=replace(draft.record.restart, phase=phase, deadline=None))
+    draft.record = replace(draft.record, restart=replace(draft.record.restart, phase=phase))
 
 
 def _stop_attempt(draft: Draft, cause: Cause) -> None:
     old = draft.record.restart
-    if not _can_restart(draft):
+    if not can_restart(draft):
         if old.phase is RestartPhase.SAVING:
             _enter(draft, RestartPhase.RUNNING)
         return
@@ -108,29 +148,27 @@ def _stop_attempt(draft: Draft, cause: Cause) -> None:
     _reopen_finished(draft)
     restarted = [slot for slot in _group(draft) if slot.starts and not slot.fatal_failure]
     for slot in draft.slots.values():
-        if slot.incarnation and draft.is_in_group(slot):
-            draft.put(slot.stopped(f"restarted, since {cause.message}"))
-    _retire_entrypoints(draft)
+        if slot.member and not slot.is_finished and draft.is_in_group(slot):
+            _stop_command(draft, slot, Cause(Reason.RESTARTING, f"restarted, since {cause.message}"))
     if restarted and not old.is_between_attempts:
         whom = restarted[0].task if len(restarted) == 1 else f"all {len(restarted)} commands"
         draft.note(Reason.RESTARTING, f"restarting {whom}, since {cause.message}")
 
 
-def _retire_entrypoints(draft: Draft) -> None:
-    """An agent cannot stop an image's entrypoint, so each attempt needs new pods."""
-    restart = draft.record.restart
-    for slot in _group(draft):
-        holder = draft.members.get(slot.member)
-        is_old = holder and draft.launch(holder).runs_entrypoint and holder.attempt != restart.attempt
-        if is_old and not slot.fatal_failure:
-            retire(draft, slot.member, Cause(Reason.RESTARTING, f"restarted, since {restart.cause.message}"))
+def _stop_command(draft: Draft, slot: Slot, cause: Cause) -> None:
+    """An agent kills its command when it sees the new attempt. It cannot kill an entrypoint, whose pod has to go."""
+    if draft.launch_in(slot).runs_entrypoint:
+        if not slot.fatal_failure and not slot.has_stopped:
+            grace.kill(draft, slot, cause)
+    elif not slot.is_being_killed:
+        draft.put(replace(slot.stopped(cause.message) if slot.incarnation else slot, grace=None))
 
 
 def _has_stopped(draft: Draft, slot: Slot) -> bool:
     """Whether the slot's command of any earlier attempt is dead, or its member is fenced."""
     if not slot.member:
         return True
-    report = draft.observed.report(slot.member)
+    report = None if slot.is_being_killed else draft.observed.report(slot.member)
     return report is not None and report.attempt == draft.record.restart.attempt and not report.incarnation
 
 
@@ -141,7 +179,7 @@ def _may_start(draft: Draft, group: list[Slot]) -> bool:
         return False
     peers = [slot for slot in draft.active_slots() if draft.spec.is_listed(slot.job) and not draft.is_in_group(slot)]
     return (
-        all(slot.incarnation for slot in peers)
+        all(slot.incarnation and not slot.grace for slot in peers)
         and all(_is_ready_to_start(draft, slot) for slot in group)
         and draft.is_due_else_wake(max(restart_budget.not_before(slot.failed_at) for slot in group))
         and draft.is_due_else_wake(restart_budget.not_before(draft.record.group_failed_at))
@@ -149,4 +187,4 @@ def _may_start(draft: Draft, group: list[Slot]) -> bool:
 
 
 def _is_ready_to_start(draft: Draft, slot: Slot) -> bool:
-    return bool(slot.address) and draft.observed.is_warm(slot.member) and _has_stopped(draft, slot)
+    return bool(slot.address) and not slot.grace and draft.observed.is_warm(slot.member) and _has_stopped(draft, slot)

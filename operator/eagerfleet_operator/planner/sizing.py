@@ -1,28 +1,31 @@
-"""Adds and removes slots. Those that go are first marked as leaving, so that they can hand their variables over."""
+"""Adds and removes slots. Those that go are first marked as leaving, and get time to save or hand over."""
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import restarts
+from eagerfleet_operator.planner import copies, grace, restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
-from eagerfleet_operator.planner.seating import have_copies_settled, have_keys_moved
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.record import RestartPhase
 from eagerfleet_proto.control.membership import Task
+
+SCALED_AWAY = Cause(Reason.SCALED, "its slot was scaled away")
 
 
 def resize(draft: Draft) -> None:
     """Makes the slots match the spec, and restarts the group if its TF_CONFIG changes by that."""
     spec, old = draft.spec, draft.observed.record
     _add_slots(draft)
-    _remove_slots(draft)
-    _assign_ports(draft)
+    _mark_surplus(draft)
     for name in sorted(spec.jobs.keys() | old.spec.jobs.keys()):
         before, after = (each.jobs[name].replicas if name in each.jobs else 0 for each in (old.spec, spec))
         if before != after and old.slots:
             draft.note(Reason.SCALED, f"{name} goes from {before} to {after} tasks")
             if old.is_active and (name not in spec.jobs or spec.is_listed(name)):
                 restarts.after_resize(draft, name)
+    _remove_slots(draft)
+    _assign_ports(draft)
 
 
 def _add_slots(draft: Draft) -> None:
@@ -32,18 +35,27 @@ def _add_slots(draft: Draft) -> None:
                 draft.put(Slot(name, index, vacant_since=draft.now))
 
 
-def _remove_slots(draft: Draft) -> None:
+def _mark_surplus(draft: Draft) -> None:
     for slot in list(draft.slots.values()):
         job = draft.spec.jobs.get(slot.job)
         is_surplus = not job or slot.index >= job.replicas
         if slot.is_leaving != is_surplus:
             draft.put(replace(slot, is_leaving=is_surplus))
+
+
+def _remove_slots(draft: Draft) -> None:
+    """All at once, so that indexes have no gaps, and not while the group may need them for its save."""
     leaving = [slot for slot in draft.slots.values() if slot.is_leaving]
+    is_saving = draft.record.restart.phase is RestartPhase.SAVING
+    if is_saving and any(restarts.involves_group(draft, slot) for slot in leaving):
+        return
+    if not grace.stop_in_order(draft, leaving, SCALED_AWAY):
+        return
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
-    if leaving and (not could_hold_copies or have_copies_settled(draft)) and have_keys_moved(draft, leaving):
+    if leaving and (not could_hold_copies or copies.have_settled(draft)) and copies.have_keys_moved(draft, leaving):
         for slot in leaving:
             for member in {slot.member, slot.successor} & draft.members.keys():
-                retire(draft, member, Cause(Reason.SCALED, "its slot was scaled away"))
+                retire(draft, member, SCALED_AWAY)
             draft.remove(slot.task)
 
 

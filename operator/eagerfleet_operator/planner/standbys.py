@@ -1,22 +1,19 @@
-"""Keeps a coordinator, and for each job as many standbys as its spares and its slots call for."""
+"""Keeps as many standbys as each job's spares, vacant slots, moves and edits call for."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
+from eagerfleet_operator.planner import budgets
 from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.planner.moves import reason_to_go
 from eagerfleet_operator.planner.retiring import retire
-from eagerfleet_operator.planner.seating import reason_to_go
-from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control import restart_budget
 
-
-def keep_coordinator(draft: Draft) -> None:
-    """Adds a coordinator if there is none."""
-    if not any(member.is_coordinator for member in draft.members.values()) and _may_enlist(draft, COORDINATOR):
-        draft.enlist(COORDINATOR)
+# The scheduler tries a pending pod again within ten seconds of room coming free.
+ROOM_SECONDS = 15.0
+NO_ROOM = (Reason.UNSCHEDULABLE, Reason.QUOTA_EXCEEDED)
 
 
 def restock(draft: Draft) -> None:
@@ -28,27 +25,50 @@ def restock(draft: Draft) -> None:
         if job not in draft.spec.jobs:
             _retire_all(draft, by_job[job])
             continue
-        current = _retire_outdated(draft, job, by_job[job])
-        vacant = [slot for slot in draft.active_slots(job) if not slot.member and not slot.fatal_failure]
-        if draft.wanted[job].runs_entrypoint:
-            _restock_entrypoints(draft, job, current, vacant)
+        _keep_trial(draft, job, [member for member in by_job[job] if draft.is_outdated(member)])
+        current = _retire_noticed(draft, job, [member for member in by_job[job] if not draft.is_outdated(member)])
+        if draft.versions[job].runs_entrypoint:
+            _restock_entrypoints(draft, job, current)
         else:
-            _restock_spares(draft, job, current, vacant)
+            _restock_spares(draft, job, current)
 
 
-def _retire_outdated(draft: Draft, job: str, standbys: list[Member]) -> list[Member]:
-    """Returns the current standbys. Outdated ones that are warm stay until the new template has proved to start."""
-    is_warm = draft.observed.is_warm
-    if outdated := [member for member in standbys if draft.is_outdated(member)]:
-        members = draft.members.values()
-        is_proved = any(each.job == job and not draft.is_outdated(each) and is_warm(each.name) for each in members)
-        if not is_proved and not draft.wanted[job].runs_entrypoint:
-            outdated = [each for each in outdated if draft.launch(each).runs_entrypoint or not is_warm(each.name)]
-        _retire_all(draft, outdated)
-    return [member for member in standbys if not draft.is_outdated(member)]
+def _keep_trial(draft: Draft, job: str, others: list[Member]) -> None:
+    """Keeps one standby with the job's edited template, which proves it by getting warm."""
+    wanted = draft.wanted[job]
+    is_needed = wanted != draft.versions[job] and not wanted.runs_entrypoint
+    trial = next((each for each in others if is_needed and each.launch == wanted.digest), None)
+    _retire_all(draft, [member for member in others if member is not trial])
+    if is_needed and not trial and budgets.may_enlist(draft, job, wanted):
+        draft.enlist(job, wanted)
 
 
-def _restock_spares(draft: Draft, job: str, standbys: list[Member], vacant: list[Slot]) -> None:
+def _retire_noticed(draft: Draft, job: str, standbys: list[Member]) -> list[Member]:
+    """Returns the standbys that count. Warm spares on nodes that are about to go stay until others are warm."""
+    observed = draft.observed
+    if not observed.notices:
+        return standbys
+    vacant = {slot.index for slot in draft.active_slots(job) if not slot.member}
+    noticed = [each for each in standbys if observed.notice(each.name) and each.target_index not in vacant]
+    counted = [member for member in standbys if member not in noticed]
+    lacking = max(draft.spec.jobs[job].spares - sum(observed.is_warm(each.name) for each in counted), 0)
+    kept = [member for member in noticed if observed.is_warm(member.name)][:lacking]
+    _retire_all(draft, [member for member in noticed if member not in kept])
+    return counted
+
+
+def _vacancies(draft: Draft, job: str) -> list[Slot]:
+    """The vacant slots to make standbys for. A trial that lacks room gets the first chance at what they left."""
+    vacant = [slot for slot in draft.active_slots(job) if not slot.member and not slot.fatal_failure]
+    is_edited = vacant and draft.wanted[job] != draft.versions[job]
+    obstacle = draft.observed.obstacle(job, draft.wanted[job].digest) if is_edited else None
+    if obstacle and obstacle.reason in NO_ROOM:
+        return [slot for slot in vacant if draft.is_due_else_wake((slot.vacant_since or 0) + ROOM_SECONDS)]
+    return vacant
+
+
+def _restock_spares(draft: Draft, job: str, standbys: list[Member]) -> None:
+    vacant = _vacancies(draft, job)
     reasons = [cause.reason for slot in draft.active_slots(job) if (cause := reason_to_go(draft, slot))]
     # A roll goes task by task, so one standby is enough for it, and a spare will do.
     spares = max(draft.spec.jobs[job].spares, 1 if Reason.ROLLED in reasons else 0)
@@ -63,31 +83,23 @@ def _restock_spares(draft: Draft, job: str, standbys: list[Member], vacant: list
         )
     )
     _retire_all(draft, standbys[wanted:])
-    if len(standbys) < wanted and _may_enlist(draft, job):
+    if len(standbys) < wanted and budgets.may_enlist(draft, job, draft.versions[job]):
         targeted = {member.target_index for member in standbys}
         targets = (slot for index, slot in by_index.items() if index not in targeted)
         for _ in range(wanted - len(standbys)):
-            draft.enlist(job, next(targets, None))
+            draft.enlist(job, draft.versions[job], next(targets, None))
 
 
-def _restock_entrypoints(draft: Draft, job: str, standbys: list[Member], vacant: list[Slot]) -> None:
-    wanted: dict[tuple[int | None, int], Slot] = {(slot.index, draft.attempt_of(slot)): slot for slot in vacant}
-    _retire_all(draft, [member for member in standbys if not wanted.pop((member.target_index, member.attempt), None)])
-    if wanted and _may_enlist(draft, job):
+def _restock_entrypoints(draft: Draft, job: str, standbys: list[Member]) -> None:
+    """Such a standby fits one slot only."""
+    causes = ((slot, reason_to_go(draft, slot)) for slot in draft.active_slots(job))
+    going = [slot for slot, cause in causes if slot.grace or (cause and cause.reason is not Reason.ROLLED)]
+    wanted: dict[int | None, Slot] = {slot.index: slot for slot in (*_vacancies(draft, job), *going)}
+    _retire_all(draft, [member for member in standbys if not wanted.pop(member.target_index, None)])
+    if wanted and budgets.may_enlist(draft, job, draft.versions[job]):
         for slot in wanted.values():
             if draft.is_due_else_wake(restart_budget.not_before(slot.failed_at)):
-                draft.enlist(job, slot)
-
-
-def _may_enlist(draft: Draft, job: str) -> bool:
-    """False while the job backs off, after members that died on starting. An edit of the spec ends that."""
-    known = draft.record.start_failures
-    if job not in known:
-        return True
-    if draft.spec != draft.observed.record.spec or not restart_budget.recent(known[job].times, draft.now):
-        draft.record = replace(draft.record, start_failures={name: known[name] for name in known if name != job})
-        return True
-    return draft.is_due_else_wake(restart_budget.not_before(known[job].times))
+                draft.enlist(job, draft.versions[job], slot)
 
 
 def _retire_all(draft: Draft, members: Iterable[Member]) -> None:

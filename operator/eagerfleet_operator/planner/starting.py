@@ -1,8 +1,8 @@
-"""Starts a Cluster once it may run, and stops it when it is suspended or loses its admission."""
+"""Starts a Cluster once it may run, and stops it gracefully when it is suspended or halted, or meets a deadline."""
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import restarts
+from eagerfleet_operator.planner import ending, grace, restarts, rolls
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.lifecycle import Queued, Starting, Stopping, Suspended
@@ -10,15 +10,17 @@ from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control.version import PROTOCOL
 
 SUSPENDED = Cause(Reason.SUSPENDED, "the Cluster was suspended")
-NOT_ADMITTED = Cause(Reason.QUEUED, "the Cluster lost its admission")
 
 
 def start_or_stop(draft: Draft) -> None:
     """Takes every step between the states `Queued`, `Starting`, `Stopping` and `Suspended` that is due."""
     is_suspended = draft.spec.suspend
-    may_run = draft.observed.is_admitted and not is_suspended
-    if draft.record.is_active and not may_run:
-        _stop(draft, SUSPENDED if is_suspended else NOT_ADMITTED)
+    halt = SUSPENDED if is_suspended else draft.observed.halt
+    may_run = not halt
+    if draft.record.is_active and halt:
+        ending.begin_stopping(draft, Stopping(halt))
+    if isinstance(draft.record.state, Stopping):
+        _stop(draft, draft.record.state)
     state = draft.record.state
     is_idle = isinstance(state, Queued | Suspended) or (isinstance(state, Stopping) and _has_stopped(draft, may_run))
     if is_idle and may_run:
@@ -34,14 +36,22 @@ def _start(draft: Draft) -> None:
     if (record.default_image, record.protocol) != (image, PROTOCOL):
         draft.note(Reason.UPGRADED, f"coordinators and agents now come from {image}")
     draft.record = replace(record, state=Starting(draft.now), default_image=image, protocol=PROTOCOL)
+    rolls.adopt_all(draft)
     for slot in draft.active_slots():
-        draft.put(replace(slot, address="", vacant_since=draft.now))
+        draft.put(replace(slot, address="", vacant_since=draft.now, has_had_state=False))
     restarts.begin_first_attempt(draft)
 
 
-def _stop(draft: Draft, cause: Cause) -> None:
-    draft.note(cause.reason, f"{cause.message}, so all its tasks are stopped")
-    draft.record = replace(draft.record, state=Stopping(cause), brake_until=None)
+def _stop(draft: Draft, state: Stopping) -> None:
+    """Servers and the coordinator stay until all commands have stopped, since a save can need them."""
+    cause = state.cause
+    for member in draft.standbys():
+        retire(draft, member.name, cause)
+    if not grace.stop_in_order(draft, list(draft.slots.values()), cause):
+        return
+    if state.is_final:
+        ending.end(draft, "Failed", cause)
+        return
     for member in list(draft.members.values()):
         if not (member.is_coordinator and draft.observed.is_local):
             retire(draft, member.name, cause)
@@ -53,4 +63,5 @@ def _stop(draft: Draft, cause: Cause) -> None:
 
 def _has_stopped(draft: Draft, may_run: bool) -> bool:
     # A pod that cannot be deleted keeps the Cluster from being called suspended, but not from starting again.
-    return not draft.stopping and (may_run or draft.observed.pods.keys() <= draft.members.keys())
+    is_empty = not draft.stopping and not any(slot.member for slot in draft.slots.values())
+    return is_empty and (may_run or draft.observed.pods.keys() <= draft.members.keys())

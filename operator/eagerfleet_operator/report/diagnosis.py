@@ -31,20 +31,30 @@ def diagnose(now: float, observed: Observed, states: list[TaskState]) -> tuple[P
             return "Pending", Cause(Reason.QUEUED, "it waits to be admitted")
         case lifecycle.Stopping(cause):
             stopping = Cause(Reason.STOPPING, f"{cause.message}, and its tasks are being stopped")
+            if any(slot.member for slot in record.slots):
+                return "Degraded", stopping
             return "Suspended" if record.spec.suspend else "Pending", stopping
     if trouble := _coordinator_trouble(now, observed) or _task_trouble(now, observed, states) or _lag(observed):
         return "Degraded" if _has_run(record.state) else "Pending", trouble
     return "Ready", _bad_link(observed) or Cause(Reason.READY, f"all {len(states)} tasks are ready")
 
 
-def obstacle_of(observed: Observed, job: str) -> Cause | None:
-    """What keeps the job's pods from starting, or else what they have died of since the last one got going."""
+def obstacle_of(observed: Observed, job: str, launch: str | None = None) -> Cause | None:
+    """What keeps the job's pods from starting, or else what they have died of since the last one got going.
+
+    With the digest of a launch, only the pods that have it count.
+    """
     failures = observed.record.start_failures.get(job)
-    is_cured = failures and any(
-        each.job == job and each.created_at >= failures.times[-1] and observed.is_warm(each.name)
+    if not failures or launch not in (None, failures.launch):
+        return observed.obstacle(job, launch)
+    is_cured = any(
+        each.job == job
+        and launch in (None, each.launch)
+        and each.created_at >= failures.times[-1]
+        and observed.is_warm(each.name)
         for each in observed.record.members
     )
-    return observed.obstacle(job) or (failures.cause if failures and not is_cured else None)
+    return observed.obstacle(job, launch) or (None if is_cured else failures.cause)
 
 
 def _has_run(state: lifecycle.State) -> bool:
@@ -72,7 +82,7 @@ def _task_trouble(now: float, observed: Observed, states: list[TaskState]) -> Ca
     unready = [(slot, state) for slot, state in zip(record.slots, states, strict=True) if state not in fine]
     if not unready:
         return None
-    blocked = {job for job in record.spec.jobs if obstacle_of(observed, job)}
+    blocked = {job for job in record.spec.jobs if obstacle_of(observed, job, record.versions.get(job))}
     may_be_held = any(state in (TaskState.STARTING, TaskState.RESTARTING) for _, state in unready)
     shown = membership_of(record).slots if may_be_held else {}
     held = {task for task, slot in shown.items() if slot.is_held and slot.member}
@@ -90,6 +100,8 @@ def _slot_trouble(now: float, observed: Observed, slot: Slot, state: TaskState, 
         if slot.member in observed.unanswering or observed.contact(slot.member) != CONTACT_SILENT:
             return Cause(Reason.OUT_OF_TOUCH, "the coordinator does not hear it")
         return Cause(Reason.BAD_LINK, "the coordinator does not hear it, but others reach it")
+    if slot.grace:
+        return Cause(Reason.STOPPING, f"it has been told to stop: {slot.grace.cause.message}")
     if state is TaskState.LEAVING:
         return Cause(Reason.LEAVING, "it is handing over")
     if state is TaskState.RESTORING:
@@ -101,7 +113,8 @@ def _slot_trouble(now: float, observed: Observed, slot: Slot, state: TaskState, 
             Reason.BACK_OFF, f"its group failed {len(shared)} times; last, {observed.record.restart.cause.message}"
         )
     if state is TaskState.PENDING:
-        return obstacle_of(observed, slot.job) or Cause(Reason.STARTING, "waiting for a new member")
+        obstacle = obstacle_of(observed, slot.job, observed.record.versions.get(slot.job))
+        return obstacle or Cause(Reason.STARTING, "waiting for a new member")
     return Cause(Reason.STARTING, "waiting for the other tasks" if is_held else "its engine is starting")
 
 

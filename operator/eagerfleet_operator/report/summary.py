@@ -6,6 +6,7 @@ from eagerfleet_operator.report.diagnosis import diagnose, obstacle_of
 from eagerfleet_operator.report.tasks import TaskState, states_of
 from eagerfleet_operator.spec.status import FailureStatus, JobStatus, Status, timestamp
 from eagerfleet_operator.state.launch import COORDINATOR, launch_of
+from eagerfleet_operator.state.members import MemberState
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Failure
@@ -78,6 +79,7 @@ def _jobs(observed: Observed, states: list[TaskState]) -> dict[str, JobStatus]:
             spares=job.spares,
             spares_ready=min(warm[name], job.spares),
             note=_note(observed, name, exposures.get(name)),
+            roll_stuck=cause.reason if (cause := _roll_obstacle(observed, name)) else None,
         )
         for name, job in record.spec.jobs.items()
     }
@@ -91,9 +93,23 @@ def _exposures(observed: Observed) -> dict[str, str]:
     return {job: f"{guard} guards its ports: {printable(text)}" for job, text in why.items()}
 
 
+def _roll_obstacle(observed: Observed, job: str) -> Cause | None:
+    record = observed.record
+    wanted = launch_of(record.spec, job).digest
+    holders = (each for each in record.members if each.job == job and each.state is MemberState.HOLDING)
+    is_rolling = record.versions.get(job, wanted) != wanted or any(each.launch != wanted for each in holders)
+    return obstacle_of(observed, job, wanted) if is_rolling and record.is_active else None
+
+
 def _note(observed: Observed, job: str, exposure: str | None) -> str | None:
+    if obstacle := _roll_obstacle(observed, job):
+        return f"its roll is stuck, since a new pod cannot start: {obstacle.message}"
+    notices = (observed.notice(slot.member) for slot in observed.record.slots if slot.job == job and slot.is_active)
     if obstacle := obstacle_of(observed, job):
-        return f"a new pod cannot start: {obstacle.message}"
+        notice = next(filter(None, notices), None)
+        return f"{f'{notice.message}, but ' if notice else ''}a new pod cannot start: {obstacle.message}"
+    if lacking := next((slot for slot in observed.lacking_state() if slot.job == job), None):
+        return f"planned replacements wait until {lacking.task} has the `Elastic` state"
     is_entrypoint = observed.record.spec.jobs[job].runs_entrypoint
     return "; ".join(filter(None, [ENTRYPOINT_NOTE if is_entrypoint else None, exposure])) or None
 
@@ -103,6 +119,7 @@ def _failure(failure: Failure) -> FailureStatus:
     return FailureStatus(
         time=timestamp(failure.time),
         task=failure.task,
+        node=failure.node or None,
         reason=cause.reason,
         message=cause.message,
         last_lines=cause.last_lines or None,

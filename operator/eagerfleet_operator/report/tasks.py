@@ -3,12 +3,13 @@
 import enum
 from typing import Any
 
+from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.observed import Observed
 
 
 class TaskState(enum.StrEnum):
-    """How one slot is doing. docs/operating.md explains each."""
+    """How one slot is doing."""
 
     PENDING = "Pending"
     STARTING = "Starting"
@@ -29,8 +30,13 @@ def states_of(observed: Observed) -> list[TaskState]:
     slots, epoch = observed.record.slots, observed.record.epoch
     reports = ((slot, observed.report(slot.member)) for slot in slots if slot.incarnation)
     restored = min((max(slot.started_epoch, report.settled_epoch) for slot, report in reports if report), default=epoch)
+    is_stopping = isinstance(observed.record.state, lifecycle.Stopping)
     is_active = observed.record.is_active
-    return [_final_state(slot, is_active) or _running_state(observed, slot, restored) for slot in slots]
+    return [
+        _final_state(slot, is_active or (is_stopping and not slot.has_stopped))
+        or _running_state(observed, slot, restored)
+        for slot in slots
+    ]
 
 
 def _final_state(slot: Slot, is_cluster_active: bool) -> TaskState | None:
@@ -47,7 +53,7 @@ def _running_state(observed: Observed, slot: Slot, restored_epoch: int) -> TaskS
     report, pod = observed.report(slot.member), observed.pods.get(slot.member)
     if not report or observed.sightings[slot.member].is_late:
         return TaskState.UNKNOWN if observed.record.needs_upgrade else TaskState.UNREACHABLE
-    if slot.is_leaving or slot.is_replacement_asked or report.is_leaving or (pod and pod.eviction):
+    if slot.is_leaving or slot.is_stopping or slot.is_replacement_asked or report.is_leaving or (pod and pod.eviction):
         return TaskState.LEAVING
     if not slot.incarnation or report.incarnation != slot.incarnation:
         return TaskState.RESTARTING if slot.starts else TaskState.STARTING

@@ -110,6 +110,11 @@ class Job(Model):
         default="OnFailure",
         description="With `Never`, a task's own failure fails the Cluster. A lost pod is still replaced.",
     )
+    grace_period: Duration | None = Field(
+        default=None,
+        description="How long a task has to exit after SIGTERM, in every planned stop. By default the template's "
+        "`terminationGracePeriodSeconds`, or else `30s`.",
+    )
     in_tf_config: bool | None = Field(
         default=None, description="Whether other jobs' TF_CONFIG lists this one. By default all do but `evaluator`."
     )
@@ -188,6 +193,11 @@ class Spec(Model):
     )
     failure_timeout: Duration = Field(
         default="10s", description="How long a task may be silent before it counts as lost."
+    )
+    node_timeout: Duration | None = Field(
+        default=None,
+        description="Kubernetes only. How long a node's kernel may give no answer before its tasks count as lost. "
+        "By default, and at most, `failureTimeout`.",
     )
     backoff_limit: int = Field(
         default=10,

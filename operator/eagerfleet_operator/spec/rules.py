@@ -135,6 +135,14 @@ SPEC_RULES: list[Rule[Spec]] = [
         "duration(self.failureTimeout) >= duration('500ms') && duration(self.failureTimeout) <= duration('1h')",
     ),
     Rule(
+        "nodeTimeout",
+        "must be between 500ms and `failureTimeout`",
+        lambda spec: not spec.node_timeout or 0.5 <= seconds(spec.node_timeout) <= seconds(spec.failure_timeout),
+        "!has(self.nodeTimeout) || "
+        "duration(self.nodeTimeout) >= duration('500ms') && "
+        "duration(self.nodeTimeout) <= duration(self.failureTimeout)",
+    ),
+    Rule(
         "gang",
         "only Volcano has queues",
         lambda spec: not spec.gang or spec.gang.queue is None or spec.gang.scheduler == "volcano",

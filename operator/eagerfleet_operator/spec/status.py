@@ -34,6 +34,7 @@ class JobStatus(Report):
     spares: int = Field(description="Spares asked for.")
     spares_ready: int = Field(description="Spares that could take a slot now.")
     note: str | None = Field(default=None, description="What sets this job apart, or holds it up.")
+    roll_stuck: str | None = Field(default=None, description="Why its new template does not start, as one word.")
 
 
 class FailureStatus(Report):
@@ -41,6 +42,7 @@ class FailureStatus(Report):
 
     time: str = Field(description="When the loss was known.")
     task: str = Field(description="As JOB/INDEX.")
+    node: str | None = Field(default=None, description="Where it ran.")
     reason: str = Field(description="The cause, as one word.")
     message: str = Field(description="The cause, as a sentence.")
     last_lines: str | None = Field(default=None, description="The end of the task's output.")
@@ -50,7 +52,7 @@ class FailureStatus(Report):
 class Condition(Report):
     """A condition, as all Kubernetes resources have them."""
 
-    type: str = Field(description="Ready, Succeeded, Failed, SpecAccepted or UpgradeNeeded.")
+    type: str = Field(description="Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched or UpgradeNeeded.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="Why, as one word.")
     message: str = Field(description="Why, as a sentence.")

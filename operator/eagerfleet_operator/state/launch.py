@@ -5,10 +5,11 @@ import json
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from eagerfleet_operator.spec.model import Engine, Foreign, Spec, task_container
+from eagerfleet_operator.spec.model import Engine, Foreign, Spec, seconds, task_container
 
 # The job of the coordinator's member. No job of a user's can have this name.
 COORDINATOR = "-"
+DEFAULT_GRACE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Launch:
     preload: list[str] | None = None
     progress_timeout: str | None = None
     final_exit_codes: list[int] | None = None
+    grace_period: str | None = None
     file_roots: list[str] | None = None
     kernels: list[str] | None = None
     image: str | None = None
@@ -45,6 +47,14 @@ class Launch:
         """The template's container in which the task runs."""
         return task_container(self.template)
 
+    @property
+    def grace_seconds(self) -> float:
+        """How long its program has between SIGTERM and SIGKILL."""
+        if self.grace_period:
+            return seconds(self.grace_period)
+        given = ((self.template or {}).get("spec") or {}).get("terminationGracePeriodSeconds")
+        return given if isinstance(given, int) else DEFAULT_GRACE_SECONDS
+
     @cached_property
     def runs_entrypoint(self) -> bool:
         """Whether the kubelet starts the program. Such a pod serves one slot and one attempt, and cannot be a spare."""
@@ -63,6 +73,7 @@ def launch_of(spec: Spec, name: str) -> Launch:
         preload=job.preload,
         progress_timeout=job.progress_timeout,
         final_exit_codes=job.final_exit_codes,
+        grace_period=job.grace_period,
         file_roots=job.file_roots,
         kernels=job.kernels,
         image=job.image,

@@ -40,9 +40,11 @@ class Finishing:
 
 @dataclass(frozen=True, slots=True)
 class Stopping:
-    """It was suspended or lost its admission, and its pods are being deleted."""
+    """It was suspended or halted, or has met a deadline. Its commands get their grace period, and then its pods go."""
 
     cause: Cause
+    # It will have failed, and not be suspended.
+    is_final: bool = False
     name: Literal["Stopping"] = "Stopping"
 
 

@@ -38,10 +38,11 @@ class Member:
     launch: str
     created_at: float
     state: MemberState | Stopping = MemberState.STARTING
-    # The slot that it was created for, if any, and the attempt that was current for that slot then.
+    # The slot that it was created for, if any.
     target_index: int | None = None
+    # The attempt in which it was seated.
     attempt: int = 0
-    # Lost nodes, which its pod must keep off.
+    # Nodes that are lost or about to go, which its pod must keep off.
     avoids: tuple[str, ...] = ()
     # Empty until it has registered.
     agent_address: str = ""
@@ -65,6 +66,20 @@ class Member:
         """After it was first heard."""
         state = MemberState.HOLDING if self.is_coordinator else MemberState.STANDBY
         return replace(self, state=state, agent_address=address)
+
+
+@dataclass(frozen=True, slots=True)
+class Grace:
+    """The time between telling a slot's command to stop, and knowing that it has. No other may start meanwhile."""
+
+    cause: Cause
+    # The first epoch that tells its agent.
+    epoch: int
+    # When it is killed.
+    deadline: float
+    # There is no time to save, and its agent cannot be relied on to kill it, so its pod is deleted.
+    is_forced: bool = False
+    is_over: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +110,9 @@ class Slot:
     started_epoch: int = 0
     vacant_since: float | None = None
     is_replacement_asked: bool = False
+    grace: Grace | None = None
+    # A program in this slot has held an `Elastic` state.
+    has_had_state: bool = False
     # A failure that ends the Cluster, unless it turns out that another task's loss caused it.
     fatal_failure: Cause | None = None
 
@@ -107,6 +125,21 @@ class Slot:
     def restarts(self) -> int:
         """The starts after the first."""
         return max(self.starts - 1, 0)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether its command has been told to stop."""
+        return self.grace is not None
+
+    @property
+    def is_being_killed(self) -> bool:
+        """Whether its holder has been given up, and only the end of its pod is awaited."""
+        return self.grace is not None and self.grace.is_forced
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has no holder, or one whose command has ended for the present."""
+        return not self.member or self.is_finished or (self.grace is not None and self.grace.is_over)
 
     @property
     def is_active(self) -> bool:
@@ -141,6 +174,7 @@ class Slot:
             pauses_lifted=0,
             vacant_since=now,
             is_replacement_asked=False,
+            grace=None,
         )
 
     def started(self, incarnation: int, epoch: int) -> Self:
@@ -153,7 +187,7 @@ class Slot:
 
     def finished(self) -> Self:
         """After its command has exited 0."""
-        return replace(self.stopped("its command finished"), is_finished=True)
+        return replace(self.stopped("its command finished"), is_finished=True, grace=None)
 
     def charged(self, failed_at: tuple[float, ...], fatal_failure: Cause | None) -> Self:
         """With these failures counted against its budget."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from eagerfleet_operator.state.ledger import Ledger
-from eagerfleet_operator.state.members import MemberState
-from eagerfleet_operator.state.reasons import Cause
+from eagerfleet_operator.state.members import MemberState, Slot
+from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, AgentReport, Contact, Exit, Sighting
 
@@ -26,6 +26,8 @@ class Pod:
     obstacle: Cause | None = None
     # Why it has been told to stop.
     eviction: Cause | None = None
+    # The grace period of its deletion, in seconds.
+    grace_seconds: int | None = None
     # Why it is dead, or gone altogether.
     ending: Cause | None = None
     # How the image's entrypoint ended, in a pod whose agent is a sidecar.
@@ -58,12 +60,17 @@ class Observed:
     answering: frozenset[str] = frozenset()
     unanswering: frozenset[str] = frozenset()
     refusing: frozenset[str] = frozenset()
+    # What knocking found, for nodes on which no member is heard in time.
+    live_nodes: frozenset[str] = frozenset()
+    dead_nodes: frozenset[str] = frozenset()
+    # By node: the taint or condition that announces its end.
+    notices: Mapping[str, str] = field(default_factory=dict)
     # Members that a user wants replaced.
     unwanted: frozenset[str] = frozenset()
     # For stable addresses; at least one for each slot.
     ports: Sequence[int] = ()
-    # Whether the Cluster may have pods. It waits in the state `Queued` until it may.
-    is_admitted: bool = True
+    # Why the Cluster may have no tasks, although it is not suspended. It waits in the state `Queued` meanwhile.
+    halt: Cause | None = None
     # The operator's own image, which a Cluster takes whenever it starts. Empty locally.
     image: str = ""
     is_local: bool = False
@@ -84,10 +91,23 @@ class Observed:
         report, pod = self.report(member), self.pods.get(member)
         return bool(report and pod and report.is_warm and not report.is_leaving and not pod.eviction and not pod.ending)
 
-    def obstacle(self, job: str) -> Cause | None:
-        """Why the job's newest members do not start."""
+    def notice(self, member: str) -> Cause | None:
+        """Why the member's node is about to go, if it is."""
+        pod = self.pods.get(member) if self.notices else None
+        if not pod or pod.node not in self.notices:
+            return None
+        return Cause(Reason.NODE_NOTICE, f"node {pod.node} is about to go: it has {self.notices[pod.node]}")
+
+    def lacking_state(self) -> list[Slot]:
+        """The slots of jobs with an `Elastic` state whose program does not hold it, or is about to stop."""
+        jobs = {slot.job for slot in self.record.slots if slot.has_had_state}
+        slots = ((slot, self.report(slot.member)) for slot in self.record.slots if slot.job in jobs and slot.is_active)
+        return [slot for slot, report in slots if slot.is_stopping or not report or not report.has_state]
+
+    def obstacle(self, job: str, launch: str | None = None) -> Cause | None:
+        """Why the job's newest members do not start: any, or those with the launch of that digest."""
         waiting = [each for each in self.record.members if each.job == job and each.state is MemberState.STARTING]
-        for member in waiting:
+        for member in (each for each in waiting if launch in (None, each.launch)):
             pod = self.pods.get(member.name)
             if cause := (pod.obstacle if pod else self.refusals.get(member.name)):
                 return cause

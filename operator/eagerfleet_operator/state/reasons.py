@@ -52,6 +52,7 @@ class Reason(enum.StrEnum):
     DELETED = "Deleted"
     EVICTED = "Evicted"
     NODE_LOST = "NodeLost"
+    NODE_NOTICE = "NodeNotice"
     GONE = "Gone", Payer.JOB
     KILLED = "Killed", Payer.JOB
     NEVER_REGISTERED = "NeverRegistered", Payer.JOB
@@ -85,6 +86,7 @@ class Reason(enum.StrEnum):
     COORDINATOR_LOST = "CoordinatorLost"
     CUT_SHORT = "CutShort"
     FINISHED = "Finished"
+    INTERRUPTED = "Interrupted"
     PORT_OPEN = "PortOpen"
     RECOVERED = "Recovered"
     REPLACED = "Replaced"
@@ -94,6 +96,7 @@ class Reason(enum.StrEnum):
     UNNEEDED = "Unneeded"
     UP_TO_DATE = "UpToDate"
     UPGRADED = "Upgraded"
+    WATCHING = "Watching"
 
     # The state of a Cluster.
     READY = "Ready"
@@ -101,7 +104,7 @@ class Reason(enum.StrEnum):
     STARTING = "Starting", Payer.NOBODY, _WAIT
     UPDATING = "Updating", Payer.NOBODY, _WAIT
     RESTORING = "Restoring", Payer.NOBODY, _WAIT
-    STOPPING = "Stopping", Payer.NOBODY, _WAIT
+    STOPPING = "Stopping", Payer.NOBODY, "Its commands have had SIGTERM, and have their `gracePeriod` to exit."
     LEAVING = "Leaving", Payer.NOBODY, "It goes once its successor is warm and its variables are handed over."
     SUSPENDED = "Suspended", Payer.NOBODY, "Set `spec.suspend` to false."
     BACK_OFF = "BackOff", Payer.NOBODY, _FIX_PROGRAM
@@ -156,6 +159,11 @@ class Reason(enum.StrEnum):
         "InvalidSpec",
         Payer.NOBODY,
         "Correct the field that is named. Until then, the last good spec stays in force.",
+    )
+    NODES_UNREADABLE = (
+        "NodesUnreadable",
+        Payer.NOBODY,
+        "Set the chart's `notices.readNodes` to true, which lets the operator list and watch nodes.",
     )
     OPERATOR_UNAVAILABLE = (
         "OperatorUnavailable",

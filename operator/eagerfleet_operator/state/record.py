@@ -18,7 +18,7 @@ from eagerfleet_proto.control.version import PROTOCOL
 class RestartPhase(enum.StrEnum):
     """How far the group's latest restart has come. docs/architecture.md describes the protocol."""
 
-    # The old attempt runs on, while tasks that are being scaled away hand their variables over.
+    # The commands have been told to stop, and have their grace period. An unplanned restart skips this.
     SAVING = "Saving"
     # The attempt has a new number, and agents are killing the commands of the old one.
     STOPPING = "Stopping"
@@ -34,7 +34,7 @@ class Restart:
     attempt: int = 1
     cause: Cause = field(default=Cause(Reason.STARTING, "the Cluster started"))
     phase: RestartPhase = RestartPhase.RUNNING
-    # When `SAVING` ends at the latest.
+    # A planned restart waits until then, at the longest, for successors that are on their way.
     deadline: float | None = None
 
     @property
@@ -56,6 +56,7 @@ class Failure:
     recovery_seconds: float | None = None
     # It was the first in its attempt, among commands that restart together. Only that one counts for the group.
     ends_attempt: bool = False
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,8 @@ class StartFailures:
 
     times: tuple[float, ...]
     cause: Cause
+    # The digest of its launch. Members with another need not wait.
+    launch: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +89,17 @@ class Record:
     restart: Restart = field(default=Restart())
     # When the failures were that count against the budget which commands that restart together share.
     group_failed_at: tuple[float, ...] = ()
-    # Those of all members, by digest.
+    # For each job, the digest of the launch that fills its slots. An edit gets here once it has proved to start.
+    versions: dict[str, str] = field(default_factory=dict)
+    # Those of all members and versions, by digest.
     launches: dict[str, Launch] = field(default_factory=dict)
     members: tuple[Member, ...] = ()
     slots: tuple[Slot, ...] = ()
     failures: tuple[Failure, ...] = ()
     # When each was given up.
     lost_nodes: dict[str, float] = field(default_factory=dict)
+    # Nodes whose end is announced, and which would take new pods all the same.
+    shunned_nodes: tuple[str, ...] = ()
     # By job.
     start_failures: dict[str, StartFailures] = field(default_factory=dict)
     # No task is judged by its silence until then.
@@ -103,6 +110,10 @@ class Record:
     def coordinator(self) -> Member | None:
         """The member that serves as the coordinator, or will."""
         return next((member for member in self.members if member.is_coordinator and not member.is_stopping), None)
+
+    def version_of(self, job: str) -> Launch | None:
+        """The launch that fills the job's slots."""
+        return self.launches.get(self.versions.get(job, ""))
 
     @property
     def is_active(self) -> bool:

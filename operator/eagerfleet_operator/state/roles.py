@@ -34,6 +34,11 @@ def only_serves(job: str) -> bool:
     return job == PS
 
 
+def stops_last(spec: Spec, job: str) -> bool:
+    """Whether the group needs the job's tasks in order to save."""
+    return job == PS and any(is_in_group(spec, each) for each in spec.jobs if each != PS)
+
+
 def never_ends(job: str, jobs: Collection[str]) -> bool:
     """Whether the job's tasks are servers, which do the chief's work and never exit. `jobs` are those with tasks."""
     return job == PS or (job == WORKER and PS in jobs and any(each in CHIEFS for each in jobs))

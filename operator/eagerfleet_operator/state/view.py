@@ -25,13 +25,14 @@ def membership_of(record: Record) -> Membership:
     slots = {}
     for slot in record.slots:
         # A job that has left the spec keeps its slots only while variables are handed over.
-        launch = running.get(slot.member) or wanted.get(slot.job) or Launch()
+        launch = running.get(slot.member) or record.version_of(slot.job) or wanted.get(slot.job) or Launch()
         if slot.job not in jobs:
             jobs[slot.job] = pb.Job(
                 name=slot.job,
                 engine=wanted.get(slot.job, launch).engine,
                 is_unlisted=slot.job in wanted and not spec.is_listed(slot.job),
                 never_restarts=slot.job in wanted and spec.jobs[slot.job].restart_policy == "Never",
+                stops_last=roles.stops_last(spec, slot.job),
             )
         job = jobs[slot.job]
         job.size += 1
@@ -45,6 +46,7 @@ def membership_of(record: Record) -> Membership:
         slots[slot.task] = _shown(slot, attempt, is_held, "" if launch.engine == job.engine else launch.engine)
     settings = pb.Settings(
         failure_timeout=seconds(spec.failure_timeout),
+        node_timeout=seconds(spec.node_timeout or "0s"),
         backoff_limit=spec.backoff_limit,
         restarts_together=spec.restart_scope == "Cluster",
         resets=record.ledger.resets,
@@ -67,4 +69,5 @@ def admitted(record: Record) -> list[str]:
 # Unchanged slots stay the same object, which makes epochs quick to compare.
 @lru_cache(2 * MAX_TASKS)
 def _shown(slot: Slot, attempt: int, is_held: bool, engine: str) -> pb.Slot:
-    return pb.Slot(attempt=attempt, is_held=is_held, engine=engine, **{name: getattr(slot, name) for name in _SHOWN})
+    stored = {name: getattr(slot, name) for name in _SHOWN}
+    return pb.Slot(attempt=attempt, is_held=is_held, is_stopping=slot.is_stopping, engine=engine, **stored)

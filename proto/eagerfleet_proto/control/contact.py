@@ -7,6 +7,14 @@ from eagerfleet_proto.stubs import control_pb2 as pb
 LATE_HEARTBEATS = 2.25
 # A busy machine can hold up a sound process for less.
 MIN_LATE_SECONDS = 2.0
+# Shares of the node timeout. After SUSPECT without a heartbeat, observers knock for KNOCK, then give the node up.
+# An agent that is cut off pauses its engine after PAUSE, which has to be shorter than KNOCK.
+SUSPECT, PAUSE, KNOCK = 0.25, 0.7, 0.8
+
+
+def is_suspect(silence: float, node_timeout: float) -> bool:
+    """Whether to knock at the node of a peer that was last heard `silence` seconds ago."""
+    return silence >= SUSPECT * node_timeout
 
 
 def is_late(silence: float, timeout: float) -> bool:

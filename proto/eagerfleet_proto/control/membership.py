@@ -52,9 +52,14 @@ class Membership:
     settings: Settings = field(default_factory=lambda: Settings(failure_timeout=DEFAULT_FAILURE_TIMEOUT))
 
     @property
+    def node_timeout(self) -> float:
+        """Seconds until a node whose kernel does not answer counts as lost."""
+        return self.settings.node_timeout or self.settings.failure_timeout
+
+    @property
     def heartbeat(self) -> float:
         """Seconds between two signs of life on a stream."""
-        return self.settings.failure_timeout / HEARTBEATS_PER_TIMEOUT
+        return self.node_timeout / HEARTBEATS_PER_TIMEOUT
 
     @cached_property
     def holders(self) -> Mapping[str, Task]:

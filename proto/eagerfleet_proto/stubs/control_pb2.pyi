@@ -19,7 +19,7 @@ CONTACT_QUIET: Contact
 CONTACT_SILENT: Contact
 
 class Slot(_message.Message):
-    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address", "pauses_lifted")
+    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address", "pauses_lifted", "is_stopping")
     JOB_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class Slot(_message.Message):
     SUCCESSOR_INCARNATION_FIELD_NUMBER: _ClassVar[int]
     SUCCESSOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     PAUSES_LIFTED_FIELD_NUMBER: _ClassVar[int]
+    IS_STOPPING_FIELD_NUMBER: _ClassVar[int]
     job: str
     index: int
     member: str
@@ -58,33 +59,38 @@ class Slot(_message.Message):
     successor_incarnation: int
     successor_address: str
     pauses_lifted: int
-    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ...) -> None: ...
+    is_stopping: bool
+    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ..., is_stopping: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts")
+    __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts", "stops_last")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     IS_UNLISTED_FIELD_NUMBER: _ClassVar[int]
     NEVER_RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    STOPS_LAST_FIELD_NUMBER: _ClassVar[int]
     name: str
     engine: str
     size: int
     is_unlisted: bool
     never_restarts: bool
-    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ...) -> None: ...
+    stops_last: bool
+    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ..., stops_last: bool = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "resets")
+    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets")
     FAILURE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_LIMIT_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    NODE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     RESETS_FIELD_NUMBER: _ClassVar[int]
     failure_timeout: float
     backoff_limit: int
     restarts_together: bool
+    node_timeout: float
     resets: int
-    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., resets: _Optional[int] = ...) -> None: ...
+    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., node_timeout: _Optional[float] = ..., resets: _Optional[int] = ...) -> None: ...
 
 class MembershipUpdate(_message.Message):
     __slots__ = ("uid", "epoch", "base_epoch", "jobs", "slots", "settings")
@@ -169,7 +175,7 @@ class Exit(_message.Message):
     def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
 
 class AgentReport(_message.Message):
-    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure")
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure", "stopped_epoch", "has_state")
     AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     IS_WARM_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +191,8 @@ class AgentReport(_message.Message):
     HAS_COPIES_FIELD_NUMBER: _ClassVar[int]
     PAUSES_FIELD_NUMBER: _ClassVar[int]
     EXPOSURE_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HAS_STATE_FIELD_NUMBER: _ClassVar[int]
     agent_address: str
     address: str
     is_warm: bool
@@ -200,19 +208,37 @@ class AgentReport(_message.Message):
     has_copies: bool
     pauses: int
     exposure: str
-    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ...) -> None: ...
+    stopped_epoch: int
+    has_state: bool
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ..., stopped_epoch: _Optional[int] = ..., has_state: bool = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("member", "contact", "report", "is_late")
+    __slots__ = ("member", "contact", "report", "is_late", "is_suspect")
     MEMBER_FIELD_NUMBER: _ClassVar[int]
     CONTACT_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     IS_LATE_FIELD_NUMBER: _ClassVar[int]
+    IS_SUSPECT_FIELD_NUMBER: _ClassVar[int]
     member: str
     contact: Contact
     report: AgentReport
     is_late: bool
-    def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ..., is_late: bool = ...) -> None: ...
+    is_suspect: bool
+    def __init__(self, member: _Optional[str] = ..., contact: _Optional[_Union[Contact, str]] = ..., report: _Optional[_Union[AgentReport, _Mapping]] = ..., is_late: bool = ..., is_suspect: bool = ...) -> None: ...
+
+class KnockRequest(_message.Message):
+    __slots__ = ("addresses", "seconds")
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    seconds: float
+    def __init__(self, addresses: _Optional[_Iterable[str]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class KnockAnswer(_message.Message):
+    __slots__ = ("is_answered",)
+    IS_ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    is_answered: bool
+    def __init__(self, is_answered: bool = ...) -> None: ...
 
 class Ledger(_message.Message):
     __slots__ = ("has_keys", "has_variables", "are_keys_lost", "are_names_lost", "lost_variables", "resets")
@@ -334,7 +360,7 @@ class SecretSources(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[str]] = ..., prefixes: _Optional[_Iterable[str]] = ..., plain_variables: _Optional[_Iterable[str]] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AgentConfig(_message.Message):
-    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges")
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges", "grace_period")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -353,6 +379,7 @@ class AgentConfig(_message.Message):
     HEALTH_PORT_FIELD_NUMBER: _ClassVar[int]
     OPEN_PORTS_FIELD_NUMBER: _ClassVar[int]
     MAY_GAIN_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
+    GRACE_PERIOD_FIELD_NUMBER: _ClassVar[int]
     engine: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     file_roots: _containers.RepeatedScalarFieldContainer[str]
@@ -371,4 +398,5 @@ class AgentConfig(_message.Message):
     health_port: int
     open_ports: _containers.RepeatedScalarFieldContainer[int]
     may_gain_privileges: bool
-    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ...) -> None: ...
+    grace_period: float
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ..., grace_period: _Optional[float] = ...) -> None: ...

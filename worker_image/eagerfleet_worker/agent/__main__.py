@@ -15,6 +15,7 @@ from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.tasks import forever, race
+from eagerfleet_worker.agent.inbox import hear_program
 from eagerfleet_worker.agent.leaving import handle_signals, time_to_leave
 from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.runners.supervisor import NeverStartedError, Supervisor, make_runner
@@ -57,6 +58,7 @@ async def serve(state: State, runner: Runner) -> None:
         runner.follow_callers(),
         forward(state, is_local=config.is_local, binds_own_port=config.is_stable),
         owner_gone() if config.is_local else serve_metrics_once_warm(state, runner),
+        hear_program(state, is_local=config.is_local),
         announce_slot(state),
     )
 

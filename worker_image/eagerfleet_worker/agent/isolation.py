@@ -1,7 +1,7 @@
 """Stops the engine of a task whose node is cut off, so that it never writes beside its successor.
 
-The operator gives a slot away no sooner than 7/8 of the timeout after a cut. Only contact from another node shows that
-there is no cut: the coordinator and the peers on this node would be cut off with us.
+The operator gives a slot away no sooner than `contact.KNOCK` of the node timeout after a cut. Only contact from
+another node shows that there is no cut: the coordinator and the peers on this node would be cut off with us.
 """
 
 import asyncio
@@ -14,14 +14,15 @@ from typing import NoReturn
 
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import ports
+from eagerfleet_proto.control.contact import PAUSE
 from eagerfleet_runtime.tasks import MAX_TICK_SECONDS, background
 from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
 
-# After these shares of the timeout without contact: ask other pods, ask the API server too, and pause.
-ASK_PODS, ASK_API_SERVER, PAUSE = 0.25, 0.45, 0.7
+# After these shares of the node timeout without contact: ask other pods, and ask the API server too.
+ASK_PODS, ASK_API_SERVER = 0.25, 0.45
 MAX_WITNESSES = 3
 
 Address = tuple[str, int]
@@ -44,7 +45,7 @@ async def pause_when_cut_off(state: State, runner: Runner) -> NoReturn:
 
 async def _cut_off(state: State) -> None:
     async with background() as knocks:
-        while (silence := time.monotonic() - state.in_touch_at) < PAUSE * (timeout := state.failure_timeout):
+        while (silence := time.monotonic() - state.in_touch_at) < PAUSE * (timeout := state.membership.node_timeout):
             if silence >= ASK_PODS * timeout:
                 for address in _witnesses(state, with_api_server=silence >= ASK_API_SERVER * timeout):
                     knocks.start(_knock(state, address, PAUSE * timeout - silence))

@@ -9,8 +9,8 @@ import grpc
 from eagerfleet_proto import rpc
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import race
-from eagerfleet_worker.agent.keeper import Keeper
 from eagerfleet_worker.agent.peers import Peers
+from eagerfleet_worker.agent.service import Service
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.agent.uplink import Uplink
 from eagerfleet_worker.common.health import health_handler
@@ -38,7 +38,7 @@ async def take_part(state: State, access: Access, host: str, listen: str, health
     health = health_handler(
         {"ready": lambda: is_ready(state), "started": lambda: report.incarnation, "member": lambda: not report.pauses}
     )
-    handlers: Sequence[grpc.GenericRpcHandler] = [health, *Keeper(token).handlers()]
+    handlers: Sequence[grpc.GenericRpcHandler] = [health, *Service(token).handlers()]
     server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)
     state.say(agent_address=rpc.join_address(host, server.add_secure_port(listen, tls.presenting(access.identity))))
     if health_port:

@@ -81,6 +81,6 @@ class Uplink:
 
     async def _outwait_silence(self) -> None:
         """Returns when the coordinator has been silent for too long. One on a lost node sends no reset."""
-        while self._silence < max(0.75 * self._state.failure_timeout, 1.0):
+        while self._silence < max(0.75 * self._state.membership.node_timeout, 1.0):
             passed = await tick(self._state.membership.heartbeat)
             self._silence += passed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
-from eagerfleet_proto.control.contact import contact_after, is_late
+from eagerfleet_proto.control.contact import contact_after, is_late, is_suspect
 from eagerfleet_proto.stubs import control_pb2 as pb
 
 
@@ -18,6 +18,7 @@ class _Entry:
     silence: float = 0.0
     contact: pb.Contact = pb.CONTACT_AWAITED
     is_late: bool = False
+    is_suspect: bool = False
 
 
 class Presence:
@@ -68,21 +69,21 @@ class Presence:
             self._changed.add(member)
         if entry.stream is stream:
             entry.silence = 0.0
-            self._set_contact(member, pb.CONTACT_HEARD, late=False)
+            self._set_contact(member, pb.CONTACT_HEARD, late=False, suspect=False)
 
     def hang_up(self, member: str, stream: object) -> None:
         """Notes that a stream has ended, unless the member has opened a newer one."""
         if (entry := self._entries.get(member)) and entry.stream is stream:
             entry.stream = None
             if entry.contact == pb.CONTACT_HEARD:
-                self._set_contact(member, pb.CONTACT_AWAITED, late=entry.is_late)
+                self._set_contact(member, pb.CONTACT_AWAITED, late=entry.is_late, suspect=entry.is_suspect)
 
-    def pass_time(self, seconds: float, timeout: float) -> None:
-        """Adds `seconds` to every member's silence, and judges that against the failure `timeout`."""
+    def pass_time(self, seconds: float, timeout: float, node_timeout: float) -> None:
+        """Adds `seconds` to every member's silence, and judges that against the two timeouts."""
         for member, entry in self._entries.items():
             entry.silence += seconds
             contact = contact_after(entry.silence, timeout, has_stream=entry.stream is not None)
-            self._set_contact(member, contact, late=is_late(entry.silence, timeout))
+            self._set_contact(member, contact, late=is_late(entry.silence, timeout), suspect=is_suspect(entry.silence, node_timeout))
 
     def take_news(self, *, everything: bool = False) -> list[pb.Sighting]:
         """The members that changed since the last call, or with `everything` all of them."""
@@ -90,12 +91,12 @@ class Presence:
         self._changed = set()
         entries = ((member, self._entries[member]) for member in members)
         return [
-            pb.Sighting(member=member, contact=entry.contact, report=entry.report, is_late=entry.is_late)
+            pb.Sighting(member=member, contact=entry.contact, report=entry.report, is_late=entry.is_late, is_suspect=entry.is_suspect)
             for member, entry in entries
         ]
 
-    def _set_contact(self, member: str, contact: pb.Contact, *, late: bool) -> None:
+    def _set_contact(self, member: str, contact: pb.Contact, *, late: bool, suspect: bool) -> None:
         entry = self._entries[member]
-        if (entry.contact, entry.is_late) != (contact, late):
-            entry.contact, entry.is_late = contact, late
+        if (entry.contact, entry.is_late, entry.is_suspect) != (contact, late, suspect):
+            entry.contact, entry.is_late, entry.is_suspect = contact, late, suspect
             self._changed.add(member)

@@ -60,7 +60,8 @@ class Coordinator:
         """Counts how long each member has been silent, and tells the operator of changes. Runs until cancelled."""
         while True:
             passed = await tick(self.feed.membership.heartbeat / 2)
-            self.presence.pass_time(passed, self.feed.membership.settings.failure_timeout)
+            membership = self.feed.membership
+            self.presence.pass_time(passed, membership.settings.failure_timeout, membership.node_timeout)
             self._tell_operator()
             self._tell_neighbourhood()
 

@@ -1,6 +1,7 @@
 """Builds a member's pod from the user's template. Pure."""
 
 import copy
+import math
 from typing import Any
 
 from eagerfleet_operator.control.members import agent_config, encode_config
@@ -65,6 +66,8 @@ def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -
     pod["restartPolicy"] = "Never"
     if "serviceAccountName" not in pod and "serviceAccount" not in pod:
         pod.setdefault("automountServiceAccountToken", False)
+    if launch.grace_period:
+        pod["terminationGracePeriodSeconds"] = math.ceil(launch.grace_seconds)
     _keep_off(pod, member.avoids)
 
     ours = owner.metadata(member.name)

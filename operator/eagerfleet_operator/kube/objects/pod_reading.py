@@ -48,6 +48,7 @@ def read_pod(pod: Object) -> Pod:
         unclaimed_since=_unclaimed_since(pod, conditions),
         obstacle=_obstacle(conditions, containers),
         eviction=eviction,
+        grace_seconds=metadata.get("deletionGracePeriodSeconds"),
         ending=(eviction or _ending(status, ended, containers)) if ended or is_over else None,
         program_exit=_program_exit(ended) if has_program_ended else None,
         index=int(index) if index.isdecimal() else None,

@@ -89,7 +89,7 @@ def network_policy(owner: Owner, policy: NetworkPolicy, operator_namespace: str)
         "policyTypes": ["Ingress"],
         "ingress": [
             {"from": [{"podSelector": own}, *clients]},
-            {"from": [operator], "ports": [_tcp(ports.COORDINATOR), _tcp(ports.AGENT)]},
+            {"from": [operator], "ports": [_tcp(ports.COORDINATOR), _tcp(ports.AGENT), _tcp(ports.CLOSED)]},
             {"ports": [_tcp(ports.METRICS)]},
         ],
     }

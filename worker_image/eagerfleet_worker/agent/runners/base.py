@@ -87,7 +87,7 @@ class Runner(ABC):
     async def live(self) -> End | None:
         """Warms up, takes up the slot once there is one, and returns when the process has ended or has to be killed.
 
-        None means that it has to be killed for a restart of its group, which is no failure.
+        None means that it was told to stop, or has to be killed for a restart of its group. Neither is a failure.
         """
 
     async def stop(self) -> None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import os
+import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,14 +17,17 @@ from eagerfleet_runtime.tasks import forever, race, tick
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.runners.base import End, Runner, ended_with, hung, new_incarnation
 from eagerfleet_worker.agent.runners.children import Child, Children
-from eagerfleet_worker.agent.runners.turns import await_turn, superseded
+from eagerfleet_worker.agent.runners.turns import await_turn, superseded, told_to_stop
 from eagerfleet_worker.agent.state import State
 
+log = logging.getLogger(__name__)
+
 PORT_SECONDS = 10.0
+EXIT_POLL_SECONDS = 0.01
 
 
 class Command(Runner):
-    """Runs the program with its slot's TF_CONFIG, and kills it if it hangs."""
+    """Runs the program with its slot's TF_CONFIG, stops it when told to, and kills it if it hangs."""
 
     noun = "command"
     _child: Child
@@ -51,12 +56,31 @@ class Command(Runner):
         pid = self.group = await self._start(own | {variables.INCARNATION: str(incarnation)})
         state.say(incarnation=incarnation, engine_pid=pid)
         try:
-            end: End | None = await race(
-                self._exit(), self.frozen(pid), self._stuck(), superseded(state), self.keep_settled()
-            )
+            end: End | None = await race(self._run(pid), superseded(state), self.keep_settled())
             return end
         finally:
             self.group = None
+
+    async def _run(self, pid: int) -> End | None:
+        end: End | None = await race(self._exit(), self.frozen(pid), self._stuck(), told_to_stop(self.state))
+        if not end:
+            await self._terminate(pid)
+        return end
+
+    async def _terminate(self, group: int) -> None:
+        """Waits for the whole process group, since a shell around the program dies of SIGTERM at once."""
+        grace = self.config.grace_period
+        log.info("sending SIGTERM to the command, which has %g s to exit", grace)
+        # Zero is no group of the command's: it could not be started, and has ended already.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            deadline, number = Deadline(grace), signal.SIGTERM.value
+            while group:
+                os.killpg(group, number)
+                if deadline.has_passed:
+                    log.warning("the command has not exited within its grace period, and is killed")
+                    return
+                number = 0
+                await asyncio.sleep(EXIT_POLL_SECONDS)
 
     async def _start(self, env: dict[str, str]) -> int:
         self._child = self.children.start(self.argv, self.env | env)

@@ -11,6 +11,7 @@ from eagerfleet_worker.agent.runners.base import SIGKILL_CODE, End, Runner
 from eagerfleet_worker.agent.runners.children import Children
 from eagerfleet_worker.agent.runners.masking import masked
 from eagerfleet_worker.agent.runners.output import last_lines_of
+from eagerfleet_worker.agent.runners.turns import confirm_stop
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
@@ -55,22 +56,24 @@ class Supervisor:
         self._exits: list[Exit] = []
 
     async def run(self) -> None:
-        """Returns when the engine ends after the agent was told to stop."""
+        """Runs until it is cancelled."""
         state, runner = self._state, self._runner
         while True:
             kills = oom_kills()
             end = await runner.live()
-            if not end:
+            if not end and state.slot and state.slot.attempt != state.report.attempt:
                 log.info("stopping the command, to start it again with the others")
             self._has_been_warm = self._has_been_warm or state.report.is_warm
             await runner.stop()
             tail = await runner.children.output.take_tail()
-            if state.report.is_leaving:
-                return
-            if end:
+            if end and not state.report.is_leaving:
                 is_oom = end.code == SIGKILL_CODE and end.kind != Exit.HUNG and oom_kills() > kills
                 self._record(End(end.code, Exit.OUT_OF_MEMORY, "ran out of memory") if is_oom else end, tail)
-            state.say(incarnation=0, settled_epoch=0, engine_pid=0, exits=self._exits[-EXITS_REPORTED:])
+            state.say(
+                incarnation=0, settled_epoch=0, engine_pid=0, has_state=False, exits=self._exits[-EXITS_REPORTED:]
+            )
+            if state.report.is_leaving:
+                await state.until(lambda: confirm_stop(state))
             if end:
                 await self._back_off()
 
@@ -94,6 +97,7 @@ class Supervisor:
         state, final_codes, began = self._state, self._runner.config.final_exit_codes, time.monotonic()
 
         def is_over() -> bool:
+            confirm_stop(state)
             delay = restart_budget.restart_delay(state.membership, state.task, self._exits, final_codes)
             return time.monotonic() - began >= delay and not state.is_paused
 

@@ -1,18 +1,21 @@
-"""An agent's copy of the coordinator's table, from which the next coordinator starts."""
+"""What an agent does for the control plane: it keeps a copy of the coordinator's table, and knocks at other nodes."""
 
 import hmac
 from typing import Any
 
 import grpc
 
+from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.control.table_copy import TableCopy
+from eagerfleet_proto.stubs.control_pb2 import KnockAnswer, KnockRequest
 from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Kept, TableUpdate
+from eagerfleet_runtime.knock import knock
 
 
-class Keeper:
-    """Serves a copy of the key table to the coordinator, and to nobody else."""
+class Service:
+    """Serves callers that show this member's own proof, which only the coordinator and the operator can make."""
 
     def __init__(self, token: str) -> None:
         self._proof = tokens.proof_in(token)
@@ -20,7 +23,7 @@ class Keeper:
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         """The gRPC handlers to add to the agent's server."""
-        return [CLAIM.served_by(self._claim), KEEP.served_by(self._keep)]
+        return [CLAIM.served_by(self._claim), KEEP.served_by(self._keep), rpc.KNOCK.served_by(self._knock)]
 
     async def _claim(self, request: ClaimRequest, context: grpc.aio.ServicerContext[Any, Any]) -> Kept:
         await self._admit(context)
@@ -30,6 +33,10 @@ class Keeper:
         await self._admit(context)
         return self._copy.keep(update)
 
+    async def _knock(self, request: KnockRequest, context: grpc.aio.ServicerContext[Any, Any]) -> KnockAnswer:
+        await self._admit(context)
+        return KnockAnswer(is_answered=await knock(request.addresses, request.seconds))
+
     async def _admit(self, context: grpc.aio.ServicerContext[Any, Any]) -> None:
         if not hmac.compare_digest(tokens.proof_sent(context.invocation_metadata()).encode(), self._proof.encode()):
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "only the coordinator may call a keeper")
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "only the control plane may call an agent")

@@ -1,0 +1,64 @@
+"""Tells commands to stop, and learns when they have. A slot's next command never starts before that."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.state import roles
+from eagerfleet_operator.state.members import Grace, Slot
+from eagerfleet_operator.state.reasons import Cause
+
+# The shortest grace period of a deletion that still waits for the pod's node.
+FORCED_SECONDS = 1
+# For a kubelet to act.
+KILL_SECONDS = 2.0
+
+
+def tell_to_stop(draft: Draft, slot: Slot, cause: Cause) -> None:
+    """Begins the grace period of the slot's command, if it has one that has not been told."""
+    launch = draft.launch_in(slot)
+    if launch.is_command and not slot.has_stopped and not slot.grace:
+        draft.put(replace(slot, grace=Grace(cause, draft.record.epoch + 1, draft.now + launch.grace_seconds)))
+
+
+def kill(draft: Draft, slot: Slot, cause: Cause) -> None:
+    """Has the holder's pod deleted at once. For a command that its agent cannot be relied on to end."""
+    if not slot.is_being_killed:
+        grace = Grace(cause, draft.record.epoch + 1, draft.now + FORCED_SECONDS, is_forced=True)
+        draft.put(replace(slot.stopped(cause.message), grace=grace))
+
+
+def stop_in_order(draft: Draft, slots: Iterable[Slot], cause: Cause) -> bool:
+    """Tells commands to stop, and servers only after the others, who need them to save. True once all have stopped."""
+    jobs = {task.job for task in draft.slots}
+    running = [slot for slot in slots if draft.launch_in(slot).is_command and not slot.has_stopped]
+    for slot in [each for each in running if not roles.never_ends(each.job, jobs)] or running:
+        tell_to_stop(draft, slot, cause)
+    return not running
+
+
+def follow(draft: Draft) -> None:
+    """Ends the grace period of each command that has stopped."""
+    for slot in list(draft.slots.values()):
+        if slot.grace and not slot.grace.is_over and _has_ended(draft, slot, slot.grace):
+            draft.put(replace(slot.stopped(slot.grace.cause.message), grace=replace(slot.grace, is_over=True)))
+
+
+def is_running_on(draft: Draft, slot: Slot) -> bool:
+    """Whether the slot's agent says that its command runs, as it does for a moment after a forced deletion."""
+    report, launch = draft.observed.report(slot.member), draft.launch_in(slot)
+    return bool(report and report.incarnation) and launch.is_command and not launch.runs_entrypoint
+
+
+def _has_ended(draft: Draft, slot: Slot, grace: Grace) -> bool:
+    sighting, pod = draft.observed.sightings.get(slot.member), draft.observed.pods.get(slot.member)
+    is_entrypoint = draft.launch_in(slot).runs_entrypoint
+    if sighting and sighting.report.stopped_epoch >= grace.epoch and not is_entrypoint:
+        return True
+    # In other cases a pod that ends before its agent has spoken is a loss, which planner/losses.py judges.
+    goes_by_pod = is_entrypoint or grace.is_forced or not draft.record.is_active
+    if goes_by_pod and (not pod or pod.ending) and not is_running_on(draft, slot):
+        return True
+    # An agent that is cut off, and so has heard nothing of this, pauses its command within the timeout.
+    cut_off_seconds = 0.0 if slot.node in draft.record.lost_nodes else draft.timeout
+    return draft.is_due_else_wake(grace.deadline + cut_off_seconds + KILL_SECONDS)
