@@ -35,8 +35,8 @@ def as_format_1(record):
     """All that format 1 held, worked out again from the migrated record."""
     new = json.loads(gzip.decompress(pack(record)))["record"]
     state = new.pop("state")
-    assert not new.pop("group_failed_at")
-    assert not any(each.pop("ends_attempt") for each in new["failures"])
+    assert not any(new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes"))
+    assert not any(each.pop(name) for each in new["failures"] for name in ("ends_attempt", "node"))
     assert all(job.pop("restartPolicy") == "OnFailure" for job in new["spec"]["jobs"].values())
     assert not any(new.pop("ledger").values())
     for name in ("protocol", "restart", "launches"):
@@ -49,7 +49,8 @@ def as_format_1(record):
             member["aim"] = member.pop("target_index")
     for slot in new["slots"]:
         assert not any(
-            slot.pop(name) for name in ("successor", "successor_incarnation", "successor_address", "pauses_lifted")
+            slot.pop(name)
+            for name in ("successor", "successor_incarnation", "successor_address", "pauses_lifted", "has_had_state")
         )
         starts = slot.pop("starts")
         slot |= {"restarts": max(starts - 1, 0), "has_run": starts > 0}

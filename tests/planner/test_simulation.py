@@ -144,6 +144,7 @@ class CheckedWorld(World):
     def _run_kubelets(self):
         super()._run_kubelets()
         self.harmed |= {name for name, process in self.processes.items() if process.is_harmed}
+        self.harmed |= {name for name in self.unwanted & self.processes.keys() if self.processes[name].has_bad_link}
 
     def strike(self):
         chance = self.random

@@ -262,7 +262,7 @@ class World:
         return contact_after(self._silence, TIMEOUT, has_stream=not self.is_operator_cut)
 
     def _run_agent(self, member, process):
-        report, membership = process.report, self._pushed
+        report, membership = process.report, self._pushed if self._pushed.epoch else process.membership
         report.agent_address, report.address, report.is_warm = f"{member}:1", f"{member}:2", True
         report.epoch = membership.epoch
         slot = membership.slots.get(membership.holders.get(member))
@@ -300,7 +300,7 @@ class World:
         return any(each.report.incarnation == incarnation for each in reachable)
 
     def _may_start(self, process, task):
-        exits, membership = process.report.exits, self._pushed
+        exits, membership = process.report.exits, process.membership
         if process.is_command and (not task or membership.slots[task].is_held or membership.slots[task].is_leaving):
             return False
         return not exits or self.now >= exits[-1].time + restart_budget.restart_delay(membership, task, exits, ())
