@@ -15,7 +15,7 @@ from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.storage import pack, unpack
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto.control import restart_budget
-from eagerfleet_proto.control.contact import KNOCK, PAUSE, contact_after, is_late
+from eagerfleet_proto.control.contact import KNOCK, PAUSE, contact_after, is_suspect
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_worker.coordinator.presence import Presence
@@ -341,10 +341,10 @@ class World:
 
     def _knock(self, sightings):
         """The verdicts on the nodes that the real prober suspects."""
-        late = {name for name, each in sightings.items() if each.is_late}
+        late = {name for name, each in sightings.items() if each.is_suspect}
         punctual = {name for name, each in sightings.items() if each.contact == pb.CONTACT_HEARD} - late
         if coordinator := self.record.coordinator:
-            (late if is_late(self._silence, self.node_timeout) else punctual if sightings else set()).add(
+            (late if is_suspect(self._silence, self.node_timeout) else punctual if sightings else set()).add(
                 coordinator.name
             )
         suspects = {} if self.is_operator_cut else suspicions(self.record, self._seen, late, punctual)

@@ -88,6 +88,15 @@ def cordoned(*names):
 
 
 @contextlib.contextmanager
+def tainted(node, taint):
+    kubectl("taint", "node", node, taint)
+    try:
+        yield
+    finally:
+        kubectl("taint", "node", node, f"{taint}-")
+
+
+@contextlib.contextmanager
 def cut_off(node):
     """Takes a lab node off the network."""
     assert IN_LAB

@@ -138,7 +138,9 @@ class LocalCluster(Remote, Output):
         return self
 
     def __exit__(self, *_):
+        # The second ends the grace period.
         self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         self.end()
 
     def _read(self):
