@@ -115,7 +115,9 @@ class CheckedWorld(World):
         is_replaced = old and after.is_active and (not after.coordinator or after.coordinator.name != old.name)
         if is_replaced and old.name in self.started and old.name not in self.harmed:
             # A watch that is down can hide that a kubelet has started it, which is another matter.
-            self.coordinators_wronged += self.observed.pods[old.name].running_since is not None
+            self.coordinators_wronged += (
+                self.observed.pods[old.name].running_since is not None and not self.is_watch_down
+            )
         if not self.is_operator_cut:
             self.coordinators_wronged = 0
         # An operator that is cut off may take that for the loss of the one node that all members share, but only once.

@@ -321,11 +321,9 @@ class World:
         cut = {name for name in registered if self.processes[name].pod.node in self.cut_nodes or self.is_operator_cut}
         dead = {name for name in registered - cut if not self.processes[name].is_alive}
         cut |= {name for name in registered - dead if self.processes[name].is_frozen}
-        live_nodes, dead_nodes = self._knock(sightings)
         return Observed(
             self.record,
-            live_nodes=live_nodes,
-            dead_nodes=dead_nodes,
+            **self._knock(sightings),
             notices=dict(self.notices),
             pods=dict(self._seen),
             coordinator=contact,
@@ -359,9 +357,8 @@ class World:
         overdue = {
             node for node, since in self._suspected_since.items() if self.now >= since + KNOCK * self.node_timeout
         }
-        return frozenset(suspects.keys() - silent), frozenset(
-            node for node in overdue if any(map(can_knock, suspects[node].witnesses))
-        )
+        dead = {node for node in overdue if any(map(can_knock, suspects[node].witnesses))}
+        return {"live_nodes": suspects.keys() - silent, "silent_nodes": overdue - dead, "dead_nodes": dead}
 
     def _perform(self, action):
         match action:

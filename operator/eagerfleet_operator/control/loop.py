@@ -9,7 +9,7 @@ from eagerfleet_operator.control import metrics
 from eagerfleet_operator.control.action_runner import ActionRunner
 from eagerfleet_operator.control.backend import Backend, BackendError
 from eagerfleet_operator.control.link import Link
-from eagerfleet_operator.control.node_prober import NodeProber, suspicions
+from eagerfleet_operator.control.node_prober import NodeProber, Verdict, suspicions
 from eagerfleet_operator.control.prober import Prober, members_to_probe
 from eagerfleet_operator.control.reporter import FIRST_CONTACT_SECONDS, Reporter
 from eagerfleet_operator.control.requests import Requests
@@ -137,8 +137,9 @@ class _Loop:
             answering=self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),
             refusing=self._prober.those(Reach.REFUSES) | ({link.member} if link and link.is_refusing else set()),
-            live_nodes=self._node_prober.those(are_alive=True),
-            dead_nodes=self._node_prober.those(are_alive=False),
+            live_nodes=self._node_prober.those(Verdict.LIVE),
+            silent_nodes=self._node_prober.those(Verdict.SILENT),
+            dead_nodes=self._node_prober.those(Verdict.DEAD),
             notices=dict(backend.notices()),
             halt=backend.halt,
             unwanted=frozenset(self._requests.unwanted),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import enum
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -22,6 +23,15 @@ from eagerfleet_runtime.tasks import Background, background, woken
 MAX_NODES = 64
 MAX_TARGETS = 2
 MAX_WITNESSES = 3
+
+
+class Verdict(enum.Enum):
+    """What knocking at a node found."""
+
+    LIVE = enum.auto()
+    # We got no answer, and no witness could be asked. The fault may be in our own network.
+    SILENT = enum.auto()
+    DEAD = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +84,7 @@ class NodeProber:
         self._tasks = tasks
         self._suspicions: Mapping[str, Suspicion] = {}
         self._timeout = 0.0
-        self._is_alive: dict[str, bool | None] = {}
+        self._verdicts: dict[str, Verdict] = {}
         self._probes: dict[str, asyncio.Task[None]] = {}
 
     def watch(self, nodes: Mapping[str, Suspicion], node_timeout: float) -> None:
@@ -82,24 +92,23 @@ class NodeProber:
         self._suspicions, self._timeout = nodes, node_timeout
         for node in self._probes.keys() - nodes.keys():
             self._probes.pop(node).cancel()
-            self._is_alive.pop(node, None)
+            self._verdicts.pop(node, None)
         for node in nodes.keys() - self._probes.keys():
             self._probes[node] = self._tasks.start(self._probe(node))
 
-    def those(self, *, are_alive: bool) -> frozenset[str]:
+    def those(self, verdict: Verdict) -> frozenset[str]:
         """The nodes with that verdict."""
-        return frozenset(node for node, is_alive in self._is_alive.items() if is_alive is are_alive)
+        return frozenset(node for node, found in self._verdicts.items() if found is verdict)
 
     async def _probe(self, node: str) -> None:
         while True:
-            is_alive = await self._judge(self._suspicions[node], contact.KNOCK * self._timeout)
-            if is_alive is not self._is_alive.get(node):
-                self._is_alive[node] = is_alive
+            verdict = await self._judge(self._suspicions[node], contact.KNOCK * self._timeout)
+            if verdict is not self._verdicts.get(node):
+                self._verdicts[node] = verdict
                 self._changed.set()
             await asyncio.sleep(self._timeout / 10)
 
-    async def _judge(self, suspicion: Suspicion, seconds: float) -> bool | None:
-        """None if only we get no answer. The fault may then be in our own network."""
+    async def _judge(self, suspicion: Suspicion, seconds: float) -> Verdict:
         heard: list[bool] = []
         has_news = asyncio.Event()
 
@@ -122,6 +131,6 @@ class NodeProber:
 
             calls.start(ask_all())
             if await knock(suspicion.addresses, seconds):
-                return True
+                return Verdict.LIVE
             await woken(has_news, seconds if suspicion.witnesses else 0)
-        return any(heard) if heard else None
+        return Verdict.LIVE if any(heard) else Verdict.DEAD if heard else Verdict.SILENT

@@ -16,15 +16,14 @@ KILL_SECONDS = 2.0
 
 def tell_to_stop(draft: Draft, slot: Slot, cause: Cause) -> None:
     """Begins the grace period of the slot's command, if it has one that has not been told."""
-    launch = draft.launch_in(slot)
-    if launch.is_command and not slot.has_stopped and not slot.grace:
-        draft.put(replace(slot, grace=Grace(cause, draft.record.epoch + 1, draft.now + launch.grace_seconds)))
+    if draft.launch_in(slot).is_command and not slot.has_stopped and not slot.grace:
+        draft.put(replace(slot, grace=Grace(cause, draft.record.epoch + 1)))
 
 
 def kill(draft: Draft, slot: Slot, cause: Cause) -> None:
     """Has the holder's pod deleted at once. For a command that its agent cannot be relied on to end."""
     if not slot.is_being_killed:
-        grace = Grace(cause, draft.record.epoch + 1, draft.now + FORCED_SECONDS, is_forced=True)
+        grace = Grace(cause, draft.record.epoch + 1, is_forced=True)
         draft.put(replace(slot.stopped(cause.message), grace=grace))
 
 
@@ -40,14 +39,28 @@ def stop_in_order(draft: Draft, slots: Iterable[Slot], cause: Cause) -> bool:
 def follow(draft: Draft) -> None:
     """Ends the grace period of each command that has stopped."""
     for slot in list(draft.slots.values()):
-        if slot.grace and not slot.grace.is_over and _has_ended(draft, slot, slot.grace):
-            draft.put(replace(slot.stopped(slot.grace.cause.message), grace=replace(slot.grace, is_over=True)))
+        if not (grace := slot.grace) or grace.is_over:
+            continue
+        if grace.deadline is None and _is_delivered(draft, slot, grace):
+            seconds = FORCED_SECONDS if grace.is_forced else draft.launch_in(slot).grace_seconds
+            grace = replace(grace, deadline=draft.now + seconds)
+        if _has_ended(draft, slot, grace):
+            slot, grace = slot.stopped(grace.cause.message), replace(grace, is_over=True)
+        draft.put(replace(slot, grace=grace))
 
 
 def is_running_on(draft: Draft, slot: Slot) -> bool:
     """Whether the slot's agent says that its command runs, as it does for a moment after a forced deletion."""
     report, launch = draft.observed.report(slot.member), draft.launch_in(slot)
     return bool(report and report.incarnation) and launch.is_command and not launch.runs_entrypoint
+
+
+def _is_delivered(draft: Draft, slot: Slot, grace: Grace) -> bool:
+    report, pod = draft.observed.report(slot.member), draft.observed.pods.get(slot.member)
+    if pod and (pod.is_stopped or pod.grace_seconds is not None):
+        return not grace.is_forced or pod.is_stopped or (pod.grace_seconds or 0) <= FORCED_SECONDS
+    is_agents_job = not grace.is_forced and not draft.launch_in(slot).runs_entrypoint
+    return is_agents_job and report is not None and report.epoch >= grace.epoch
 
 
 def _has_ended(draft: Draft, slot: Slot, grace: Grace) -> bool:
@@ -59,6 +72,6 @@ def _has_ended(draft: Draft, slot: Slot, grace: Grace) -> bool:
     goes_by_pod = is_entrypoint or grace.is_forced or not draft.record.is_active
     if goes_by_pod and (not pod or pod.ending) and not is_running_on(draft, slot):
         return True
-    # An agent that is cut off, and so has heard nothing of this, pauses its command within the timeout.
+    # Its kubelet may be cut off and know nothing of a deletion. Its agent then pauses it within the timeout.
     cut_off_seconds = 0.0 if slot.node in draft.record.lost_nodes else draft.timeout
-    return draft.is_due_else_wake(grace.deadline + cut_off_seconds + KILL_SECONDS)
+    return grace.deadline is not None and draft.is_due_else_wake(grace.deadline + cut_off_seconds + KILL_SECONDS)

@@ -137,10 +137,13 @@ def _judge_agent(draft: Draft, member: Member, is_braking: bool) -> Cause | None
         return None
     if is_braking or member.name not in observed.unanswering or _is_reached_by_a_peer(draft, member):
         return None
-    nodes.give_up(draft, node)
+    # Only after knocking: it may have been out of touch before its node was cut off, and not be paused yet.
+    if node in observed.silent_nodes:
+        nodes.give_up(draft, node)
     if node in draft.record.lost_nodes:
         return Cause(Reason.NODE_LOST, f"it fell silent, with all else on node {node}")
-    return Cause(Reason.SILENT, f"silent for {draft.spec.failure_timeout}")
+    is_alone = not node or node in nodes.live(draft)
+    return Cause(Reason.SILENT, f"silent for {draft.spec.failure_timeout}") if is_alone else None
 
 
 def _is_reached_by_a_peer(draft: Draft, member: Member) -> bool:

@@ -13,7 +13,7 @@ AVOID_SECONDS = 600.0
 def give_up(draft: Draft, node: str) -> None:
     """Keeps new pods off the node, unless some member there still answers."""
     lost = draft.record.lost_nodes
-    if node and node not in lost and node not in _live_nodes(draft):
+    if node and node not in lost and node not in live(draft):
         draft.record = replace(draft.record, lost_nodes=lost | {node: draft.now})
         draft.warn(Reason.AVOIDING_NODE, f"nothing on node {node} answers; new pods keep off it")
 
@@ -28,7 +28,7 @@ def trust_recovered(draft: Draft) -> None:
     """Trusts the lost nodes that answer again, and those that have been avoided for long enough."""
     if lost := draft.record.lost_nodes:
         expired = {node for node, time in lost.items() if draft.is_due_else_wake(time + AVOID_SECONDS)}
-        trust(draft, expired | _live_nodes(draft))
+        trust(draft, expired | live(draft))
 
 
 def follow_verdicts(draft: Draft) -> None:
@@ -43,7 +43,8 @@ def follow_verdicts(draft: Draft) -> None:
     draft.record = replace(draft.record, shunned_nodes=tuple(sorted(shunned)))
 
 
-def _live_nodes(draft: Draft) -> set[str]:
+def live(draft: Draft) -> set[str]:
+    """The nodes from which something answers."""
     observed, in_office = draft.observed, draft.observed.record.coordinator
 
     def is_alive(member: Member) -> bool:

@@ -75,8 +75,8 @@ class Grace:
     cause: Cause
     # The first epoch that tells its agent.
     epoch: int
-    # When it is killed.
-    deadline: float
+    # When it is killed. None until its agent has heard of this, or its pod is being deleted.
+    deadline: float | None = None
     # There is no time to save, and its agent cannot be relied on to kill it, so its pod is deleted.
     is_forced: bool = False
     is_over: bool = False

@@ -62,6 +62,8 @@ class Observed:
     refusing: frozenset[str] = frozenset()
     # What knocking found, for nodes on which no member is heard in time.
     live_nodes: frozenset[str] = frozenset()
+    # The operator got no answer from these, and from the dead ones neither did a witness.
+    silent_nodes: frozenset[str] = frozenset()
     dead_nodes: frozenset[str] = frozenset()
     # By node: the taint or condition that announces its end.
     notices: Mapping[str, str] = field(default_factory=dict)

@@ -9,7 +9,7 @@ LATE_HEARTBEATS = 2.25
 MIN_LATE_SECONDS = 2.0
 # Shares of the node timeout. After SUSPECT without a heartbeat, observers knock for KNOCK, then give the node up.
 # An agent that is cut off pauses its engine after PAUSE, which has to be shorter than KNOCK.
-SUSPECT, PAUSE, KNOCK = 0.25, 0.7, 0.8
+SUSPECT, PAUSE, KNOCK = 0.25, 0.65, 0.75
 
 
 def is_suspect(silence: float, node_timeout: float) -> bool:
