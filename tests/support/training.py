@@ -17,8 +17,15 @@ runpy.run_path(sys.argv[1], run_name="__main__")
 
 def job(python, script, folder, **more):
     (folder / "steps").write_text("10000000")
+    # Neither script saves on SIGTERM, and the mirrored one ignores it, so a long grace period would only be a wait.
     env = {"CHECKPOINT_DIR": str(folder), "TF_CPP_MIN_LOG_LEVEL": "2"}
-    return {"command": [str(python), "-c", LAUNCHER, str(script)], "env": env, "preload": ["tensorflow"], **more}
+    return {
+        "command": [str(python), "-c", LAUNCHER, str(script)],
+        "env": env,
+        "preload": ["tensorflow"],
+        "gracePeriod": "1s",
+        **more,
+    }
 
 
 def await_steps(cluster, workers, at_least=0):
