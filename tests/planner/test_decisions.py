@@ -384,7 +384,7 @@ def test_a_task_that_has_missed_two_heartbeats_is_not_ready_but_is_not_replaced_
 
 @pytest.mark.parametrize("change", ["replace", "scale"])
 def test_a_planned_change_waits_until_the_keys_can_do_without_the_holder(change):
-    world = World({"worker": COMMAND | {"replicas": 3, "spares": 1}}, restartScope="Task").until_ready()
+    world = World({"worker": {"engine": "tensorflow", "replicas": 3, "spares": 1}}).until_ready()
     member = world.slot("worker/2").member
     if change == "scale":
         world.edit("worker", replicas=2)

@@ -56,7 +56,8 @@ class Link:
         self._has_news = asyncio.Event()
         self._has_stream = False
         self._silence = 0.0
-        self._tasks = [tasks.start(self._dial()), tasks.start(self._keep_time())]
+        self._tasks = tasks
+        self._dialling, self._timing = tasks.start(self._dial()), tasks.start(self._keep_time())
 
     def push(self, record: Record) -> None:
         """Sends a record. Only one that has been committed may be sent."""
@@ -89,8 +90,15 @@ class Link:
 
     def close(self) -> None:
         """Hangs up."""
-        for task in self._tasks:
-            task.cancel()
+        self._dialling.cancel()
+        self._timing.cancel()
+
+    def try_again(self) -> None:
+        """Redials, and gives the coordinator half of the timeout once more. For when our own network is back."""
+        self._dialling.cancel()
+        self._dialling = self._tasks.start(self._dial())
+        self._has_stream, self._silence = False, self._membership.settings.failure_timeout / 2
+        self._update_contact()
 
     async def _keep_time(self) -> None:
         while True:

@@ -22,7 +22,7 @@ from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens
 from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.control.version import PROTOCOL
-from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, Surroundings
+from eagerfleet_proto.stubs.control_pb2 import CONTACT_AWAITED, CONTACT_HEARD, CONTACT_SILENT, Surroundings
 from eagerfleet_runtime.probe import Reach
 from eagerfleet_runtime.tasks import Background, background, woken
 
@@ -54,6 +54,8 @@ class _Loop:
         self._link: Link | None = None
         self._clock_offset = time.time() - time.monotonic()
         self._table = TableCopy()
+        # Whether any agent answered our probes at the last pass.
+        self._is_answered = False
 
     async def make_pass(self) -> float:
         """Returns how long the next pass may wait, if nothing happens."""
@@ -119,6 +121,10 @@ class _Loop:
 
     def _observe(self, clock_step: float) -> Observed:
         link, record, backend = self._link, self._record, self._backend
+        answering = self._prober.those(Reach.ANSWERS)
+        if link and link.contact == CONTACT_SILENT and answering and not self._is_answered:
+            link.try_again()
+        self._is_answered = bool(answering)
         contact, pods = link.contact if link else CONTACT_AWAITED, dict(backend.pods())
         sightings = dict(link.sightings) if link and contact == CONTACT_HEARD else {}
         self._prober.watch(members_to_probe(record, pods, contact, sightings), seconds(record.spec.failure_timeout))
@@ -134,7 +140,7 @@ class _Loop:
             sightings=sightings,
             ledger=link.ledger if link else None,
             keepers=link.keepers if link and contact == CONTACT_HEARD else None,
-            answering=self._prober.those(Reach.ANSWERS),
+            answering=answering & self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),
             refusing=self._prober.those(Reach.REFUSES) | ({link.member} if link and link.is_refusing else set()),
             live_nodes=self._node_prober.those(Verdict.LIVE),

@@ -12,6 +12,8 @@ from eagerfleet_operator.state.reasons import Cause
 FORCED_SECONDS = 1
 # For a kubelet to act.
 KILL_SECONDS = 2.0
+# For a kubelet to find that the sidecar of an entrypoint wants it ended.
+LIVENESS_SECONDS = 4.0
 
 
 def tell_to_stop(draft: Draft, slot: Slot, cause: Cause) -> None:
@@ -74,4 +76,5 @@ def _has_ended(draft: Draft, slot: Slot, grace: Grace) -> bool:
         return True
     # Its kubelet may be cut off and know nothing of a deletion. Its agent then pauses it within the timeout.
     cut_off_seconds = 0.0 if slot.node in draft.record.lost_nodes else draft.timeout
+    cut_off_seconds += LIVENESS_SECONDS if is_entrypoint else 0.0
     return grace.deadline is not None and draft.is_due_else_wake(grace.deadline + cut_off_seconds + KILL_SECONDS)

@@ -20,8 +20,6 @@ from eagerfleet_proto.control.membership import Task
 class _Move:
     task: Task
     cause: Cause
-    # The holder is going whether we are ready or not.
-    is_imposed: bool
     successor: Member | None
 
 
@@ -74,10 +72,15 @@ def advance(draft: Draft) -> None:
         restarts.begin_saving(draft, Cause(first.cause.reason, f"{first.task} has to move: {first.cause.message}"))
     for move in moves:
         if move in shared:
-            if is_group_down and _step(draft, move):
+            before = draft.slots[move.task]
+            if is_group_down:
+                _step(draft, move)
+            if draft.slots[move.task] != before:
                 restarts.wait_for_successors(draft)
         elif move.cause.reason is not Reason.ROLLED or _may_roll(draft):
             _step(draft, move)
+    # Or the keys would come back to them.
+    draft.departing |= {slot.member for slot in (draft.slots[move.task] for move in moves) if slot.grace}
 
 
 def holds_group(draft: Draft) -> bool:
@@ -86,7 +89,8 @@ def holds_group(draft: Draft) -> bool:
     if restart.phase is not RestartPhase.WAITING:
         return False
     due = [slot for slot in draft.active_slots() if reason_to_go(draft, slot) and restarts.involves_group(draft, slot)]
-    if any(slot.grace or _imposed(draft, slot) for slot in due):
+    is_mixed = any(draft.is_in_group(slot) and draft.is_outdated(draft.members[slot.member]) for slot in due)
+    if is_mixed or any(slot.grace or _imposed(draft, slot) for slot in due):
         return True
     is_coming = any(not draft.observed.obstacle(slot.job, draft.versions[slot.job].digest) for slot in due)
     return is_coming and not draft.is_due_else_wake(restart.deadline or 0)
@@ -112,7 +116,7 @@ def _moves(draft: Draft) -> list[_Move]:
         successor = next((each for each in warm.get(slot.job, ()) if _may_succeed(draft, each, slot)), None)
         if successor:
             warm[slot.job].remove(successor)
-        moves.append(_Move(slot.task, cause, bool(_imposed(draft, slot)), successor))
+        moves.append(_Move(slot.task, cause, successor))
     return moves
 
 
@@ -131,30 +135,29 @@ def _worth_a_restart(draft: Draft, moves: list[_Move]) -> _Move | None:
     return next((move for move in ready if move.cause.reason is not Reason.NODE_NOTICE or not is_stranded), None)
 
 
-def _step(draft: Draft, move: _Move) -> bool:
-    """Whether anything was done."""
+def _step(draft: Draft, move: _Move) -> None:
     slot = draft.slots[move.task]
+    launch = draft.launch_in(slot)
+    has_stopped = draft.is_in_group(slot) and not launch.runs_entrypoint and draft.record.restart.is_between_attempts
     # A whole group cannot wait for successors, and neither can a roll to an entrypoint, which has no spares.
-    needs_none = move.cause.reason is Reason.ROLLED and draft.versions[slot.job].runs_entrypoint
-    if (
-        draft.is_in_group(slot)
-        and draft.record.restart.is_between_attempts
-        and not draft.launch_in(slot).runs_entrypoint
-    ):
-        if not (move.successor or move.is_imposed or draft.is_outdated(draft.members[slot.member])):
-            return False
-        losses.release(draft, slot, move.cause)
-    elif slot.grace or not (move.successor or needs_none) or not copies.may_move(draft, slot):
-        return False
-    elif draft.launch_in(slot).is_command:
-        if _state_would_be_lost(draft, slot):
-            return False
+    needs_none = (has_stopped or draft.versions[slot.job].runs_entrypoint) and draft.is_outdated(
+        draft.members[slot.member]
+    )
+    if slot.grace or not (move.successor or needs_none) or not copies.may_move(draft, slot):
+        return
+    if launch.is_command and _state_would_be_lost(draft, slot):
+        return
+    if move.successor and not copies.hand_to(draft, slot, move.successor):
+        return
+    # One at a time, since the next in line may be about to get the keys.
+    if draft.departing or not copies.have_keys_moved(draft, [slot]):
+        return
+    if launch.is_command and not has_stopped:
         grace.tell_to_stop(draft, slot, move.cause)
-    elif not move.successor or copies.hand_to(draft, slot, move.successor):
-        losses.release(draft, draft.slots[move.task], move.cause)
-        if move.successor:
-            seating.seat(draft, draft.slots[move.task], move.successor)
-    return True
+        return
+    losses.release(draft, slot, move.cause)
+    if move.successor:
+        seating.seat(draft, draft.slots[move.task], move.successor)
 
 
 def _state_would_be_lost(draft: Draft, slot: Slot) -> bool:

@@ -49,10 +49,11 @@ def _remove_slots(draft: Draft) -> None:
     is_saving = draft.record.restart.phase is RestartPhase.SAVING
     if is_saving and any(restarts.involves_group(draft, slot) for slot in leaving):
         return
+    have_keys_moved = copies.have_keys_moved(draft, leaving)
     if not grace.stop_in_order(draft, leaving, SCALED_AWAY):
         return
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
-    if leaving and (not could_hold_copies or copies.have_settled(draft)) and copies.have_keys_moved(draft, leaving):
+    if leaving and (not could_hold_copies or copies.have_settled(draft)) and have_keys_moved:
         for slot in leaving:
             for member in {slot.member, slot.successor} & draft.members.keys():
                 retire(draft, member, SCALED_AWAY)
