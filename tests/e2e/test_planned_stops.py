@@ -25,6 +25,13 @@ from tests.support.waiting import eventually
 ABSENT = "127.0.0.1:9/absent:1"
 # Long enough for a kubelet's SIGKILL to come first, if it were given a short grace period.
 SAVE_SECONDS = "4"
+POLITE_SHELL = r"""
+task=worker-$(echo "$TF_CONFIG" | sed 's/.*"index": *\([0-9]*\).*/\1/')
+note() { echo "$task $1 $step - 0" >> "$WORK/journal"; }
+step=$(cat "$WORK/$task" || echo 0); trap told=1 TERM; note resumed
+until [ $told ]; do sleep 0.05; step=$((step + 1)); done
+note told; sleep $SAVE_SECONDS; echo $step > "$WORK/$task"; note saved; exit 143
+"""
 
 
 @pytest.fixture
@@ -62,11 +69,8 @@ def only_on(node):
 def test_a_program_saves_when_it_is_evicted_deleted_or_suspended(namespace, journal, scope, is_entrypoint):
     job = polite(namespace, journal)
     if is_entrypoint:
-        job["template"]["spec"]["containers"][0] |= {
-            "image": os.environ["TENSORFLOW_IMAGE"],
-            "args": job.pop("command"),
-        }
-        job["engine"] = "command"
+        job |= {"command": None, "engine": "command", "image": os.environ["BUSYBOX_IMAGE"]}
+        job["env"]["THEN"] = POLITE_SHELL
     starts = 2
     with KubeCluster(namespace, {"worker": job}, restartScope=scope, backoffLimit=0) as cluster:
 
