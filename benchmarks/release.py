@@ -1,9 +1,11 @@
 """This tree beside an earlier release. Each runs its own benchmarks, and they take turns.
 
-python -m benchmarks.release COMMIT [tasks] [local] [engine] [pods] [scale]
+python -m benchmarks.release COMMIT tasks local engine scale
+tools/on-cluster python -m benchmarks.release COMMIT pods
 """
 
 import json
+import os
 import re
 import shutil
 import statistics
@@ -13,15 +15,17 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.figures import BUILD
+from tests.support.kube import SYSTEM
 
 ROOT = BUILD.parent
 PYTHON = ".venv/bin/python -m"
+UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd clusters.eagerfleet.dev"
 # The command, the file that it leaves in build/, and the number of turns.
 PARTS = {
     "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 5),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 3),
     "engine": (f"{PYTHON} benchmarks.eager", None, 2),
-    "pods": (f"tools/on-cluster {PYTHON} benchmarks.recovery pods", "recovery", 1),
+    "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
 
@@ -39,7 +43,12 @@ def check_out(commit: str) -> Path:
 def measure(tree: Path, command: str, name: str | None) -> dict[str, list[float]]:
     if name:
         (tree / "build" / f"{name}.json").unlink(missing_ok=True)
-    printed = subprocess.run(command, shell=True, cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout
+    env = os.environ | (
+        {"IMAGE": os.environ["RELEASE_IMAGE"]} if tree != ROOT and "RELEASE_IMAGE" in os.environ else {}
+    )
+    printed = subprocess.run(
+        command, shell=True, cwd=tree, env=env, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
     if not name:
         return {
             row: [float(ours)] for row, ours in re.findall(r"^\| (.+?) \| [^|]+ \| ([\d.]+) ", printed, re.MULTILINE)
@@ -63,4 +72,4 @@ def main(commit: str, parts: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:] or list(PARTS))
+    main(sys.argv[1], sys.argv[2:])

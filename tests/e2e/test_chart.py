@@ -82,8 +82,11 @@ def test_the_operator_can_be_confined_to_chosen_namespaces(namespace):
             outside = KubeCluster(other, {"worker": {}})
             with KubeCluster(namespace, {"worker": {}}) as cluster:
                 cluster.ready()
-            assert "status" not in get("efc", "test", namespace=other)
-            assert "no operator has taken it up" in outside.cli("explain")
+                assert "may not list and watch nodes" in cluster.cli("explain")
+                assert "status" not in get("efc", "test", namespace=other)
+                assert "no operator has taken it up" in outside.cli("explain")
+                install(f"watchNamespaces={{{namespace}}}", "notices.readNodes=true")
+                cluster.stored(lambda status: {"Watching"} <= {each["reason"] for each in status["conditions"]})
     finally:
         install()
 

@@ -103,7 +103,7 @@ def admits(policy, source, port):
 TASK = pod()["metadata"]["labels"]
 OTHERS_TASK = pod(owner=Owner("team", "other", "other-uid"))["metadata"]["labels"]
 CLIENT = {"eagerfleet.dev/client": "demo"}
-ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, ports.METRICS}
+ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, ports.METRICS, ports.CLOSED}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, 
         (("team", pod(name=COORDINATOR)["metadata"]["labels"]), ALL),
         (("team", CLIENT), ALL),
         (("notebooks", {}), ALL),
-        (("system", OPERATOR_LABELS), {ports.COORDINATOR, ports.AGENT, ports.METRICS}),
+        (("system", OPERATOR_LABELS), {ports.COORDINATOR, ports.AGENT, ports.METRICS, ports.CLOSED}),
         (("team", OPERATOR_LABELS), {ports.METRICS}),
         (("system", {}), {ports.METRICS}),
         (("team", {}), {ports.METRICS}),

@@ -33,6 +33,9 @@ FAULTS = [
     ("{jobs: {worker: {}}, failureTimeout: 10}", "spec.failureTimeout", "10s"),
     ("{jobs: {worker: {}}, failureTimeout: soon}", "spec.failureTimeout", "10s"),
     ("{jobs: {worker: {}}, failureTimeout: 0s}", "spec.failureTimeout", "between"),
+    ("{jobs: {worker: {}}, nodeTimeout: 11s}", "spec.nodeTimeout", "between"),
+    ("{jobs: {worker: {}}, nodeTimeout: 100ms}", "spec.nodeTimeout", "between"),
+    ("{jobs: {worker: {gracePeriod: 30}}}", "spec.jobs.worker.gracePeriod", "10s"),
     ("{jobs: {worker: {}}, restartScope: cluster}", "spec.restartScope", "did you mean 'Cluster'"),
     ("{jobs: {worker: {}}, gang: {scheduler: scheduler-plugins, queue: q}}", "spec.gang", "Volcano"),
 ]

@@ -16,6 +16,9 @@ def explanation(status: dict[str, Any]) -> list[str]:
         if (condition["type"], condition["status"]) == ("SpecAccepted", "False") and condition["reason"] not in reasons:
             lines.append(f"The latest edit was not applied: {condition['message']}")
             reasons.append(condition["reason"])
+        elif condition["reason"] == Reason.NODES_UNREADABLE:
+            lines.append(f"Notices are not seen: {condition['message']}")
+            reasons.append(condition["reason"])
     lines += [f"Job {name}: {job['note']}" for name, job in status["jobs"].items() if job.get("note")]
     if status["phase"] not in ("Ready", "Succeeded") and status["failures"]:
         failure = status["failures"][-1]
