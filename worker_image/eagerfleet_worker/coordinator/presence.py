@@ -83,7 +83,9 @@ class Presence:
         for member, entry in self._entries.items():
             entry.silence += seconds
             contact = contact_after(entry.silence, timeout, has_stream=entry.stream is not None)
-            self._set_contact(member, contact, late=is_late(entry.silence, timeout), suspect=is_suspect(entry.silence, node_timeout))
+            self._set_contact(
+                member, contact, late=is_late(entry.silence, timeout), suspect=is_suspect(entry.silence, node_timeout)
+            )
 
     def take_news(self, *, everything: bool = False) -> list[pb.Sighting]:
         """The members that changed since the last call, or with `everything` all of them."""
@@ -91,7 +93,13 @@ class Presence:
         self._changed = set()
         entries = ((member, self._entries[member]) for member in members)
         return [
-            pb.Sighting(member=member, contact=entry.contact, report=entry.report, is_late=entry.is_late, is_suspect=entry.is_suspect)
+            pb.Sighting(
+                member=member,
+                contact=entry.contact,
+                report=entry.report,
+                is_late=entry.is_late,
+                is_suspect=entry.is_suspect,
+            )
             for member, entry in entries
         ]
 
