@@ -16,10 +16,11 @@ import psutil
 
 from eagerfleet._cluster.endpoint import Endpoint, find_endpoint
 from eagerfleet._cluster.follower import Follower
-from eagerfleet._cluster.gate import Gate
+from eagerfleet._cluster.gate import open_gate, sharing_ports
 from eagerfleet._errors import DeadlineExceededError, Error
 from eagerfleet_proto.control.membership import Membership, Task
 from eagerfleet_proto.rpc import join_address, split_address
+from eagerfleet_runtime.address_filter import Gate
 from eagerfleet_runtime.threads import spawn
 from eagerfleet_runtime.timing import Backoff, Deadline
 
@@ -241,9 +242,9 @@ def _join(tf: Any, holders: Mapping[Task, _Holder]) -> None:
     with socket.socket(socket.AF_INET6 if ":" in peer[0] else socket.AF_INET, socket.SOCK_DGRAM) as route:
         route.connect(peer)
         host = route.getsockname()[0]
-    _gates.append(gate := Gate())
+    _gates.append(gate := open_gate())
     _admit(holders)
-    with gate.sharing():
+    with sharing_ports():
         jobs = _jobs(holders) | {_CLIENT_JOB: {0: join_address(host, gate.port)}}
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name=_CLIENT_JOB)
         tf.config.list_logical_devices()  # Until something needs the context, TensorFlow connects to nothing.

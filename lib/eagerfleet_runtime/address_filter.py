@@ -1,4 +1,4 @@
-"""Classic BPF programs that judge a TCP connection by where it comes from. Attaching one needs no privilege."""
+"""Judges TCP connections by where they come from, with classic BPF and no privilege."""
 
 import ctypes
 import ipaddress
@@ -11,54 +11,67 @@ from typing import Any
 Instruction = tuple[int, int, int, int]
 
 LOAD_WORD, LOAD_BYTE, AND, JUMP, JUMP_IF_EQUAL, RETURN = 0x20, 0x30, 0x54, 0x05, 0x15, 0x06
-SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF = 26, 51
-KEEP, DROP = 0xFFFF_FFFF, 0
 
+_SO_ATTACH_REUSEPORT_CBPF, _IP_MINTTL, _IPV6_MINHOPCOUNT = 51, 21, 73
+_MAX_HOPS = 255
+# Sockets that share a port are numbered in the order in which they listen.
+_GATE, _SERVER = 0, 1
 # The kernel gives negative offsets a meaning of their own.
 _IP_HEADER, _INTERFACE = -0x100000, -0x1000 + 8
 _LOOPBACK = 1
 _SOURCE = {4: 12, 6: 8}
-_TCP_FLAGS, _SYN, _ACK = 13, 0x02, 0x10
 
 
 class Program:
     """Instructions in the kernel's layout. `header` points into this object, so keep it until the call returns."""
 
     def __init__(self, instructions: list[Instruction]) -> None:
-        code = b"".join(struct.pack("HBBI", *each[:3], each[3] & KEEP) for each in instructions)
+        code = b"".join(struct.pack("HBBI", *each[:3], each[3] & 0xFFFF_FFFF) for each in instructions)
         self._code = ctypes.create_string_buffer(code)
         self.header = struct.pack("HP", min(len(instructions), 0xFFFF), ctypes.addressof(self._code))
 
 
-def attach(target: socket.socket, option: int, instructions: list[Instruction]) -> None:
-    """Gives a socket that program, in place of any that it had."""
-    program = Program(instructions)
-    target.setsockopt(socket.SOL_SOCKET, option, program.header)
+class Gate:
+    """Shares a port with a server that listens there after it. The kernel steers strangers here, to get no answer.
 
-
-def admit_only(listener: socket.socket, callers: Collection[str]) -> bool:
-    """Has the kernel ignore new connections from all but `callers` and loopback. Open ones are left alone.
-
-    If they are too many for one program, it admits ever larger blocks around them, and returns False.
+    A filter on the server's own socket would be simpler, but recent kernels let only the privileged attach one.
     """
-    is_opening = [
-        (LOAD_BYTE, 0, 0, _TCP_FLAGS),
-        (AND, 0, 0, _SYN | _ACK),
-        (JUMP_IF_EQUAL, 1, 0, _SYN),
-        (RETURN, 0, 0, KEEP),
-    ]
-    networks = [ipaddress.ip_network(each, strict=False) for each in callers]
-    for widening in range(0, 129, 2):
-        wider = [each.supernet(min(widening, each.prefixlen)) for each in networks]
-        try:
-            attach(listener, SO_ATTACH_FILTER, is_opening + by_source(wider, KEEP, DROP))
-            return not widening
-        except OSError as error:
-            failure = error
-    raise failure
+
+    def __init__(self, own: socket.socket) -> None:
+        """`own` is bound, and becomes the gate's."""
+        self._socket = own
+        self.port: int = own.getsockname()[1]
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        # No packet arrives with that many hops left, unless it is forged next door. That one is never accepted.
+        own.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, _MAX_HOPS)
+        if own.family == socket.AF_INET6:
+            own.setsockopt(socket.IPPROTO_IPV6, _IPV6_MINHOPCOUNT, _MAX_HOPS)
+        own.listen(0)
+        self.admit(())
+
+    def admit(self, callers: Collection[str]) -> bool:
+        """Lets new connections from `callers` and loopback reach the server. Open ones are left alone.
+
+        If they are too many for one program, it admits ever larger blocks around them, and returns False.
+        """
+        networks = [ipaddress.ip_network(each, strict=False) for each in callers]
+        for widening in range(0, 129, 2):
+            program = Program(
+                _by_source([each.supernet(min(widening, each.prefixlen)) for each in networks], _SERVER, _GATE)
+            )
+            try:
+                self._socket.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, program.header)
+                return not widening
+            except OSError as error:
+                failure = error
+        raise failure
+
+    def close(self) -> None:
+        """Gives the port up. A server that still listens there is then open to all."""
+        self._socket.close()
 
 
-def by_source(networks: Collection[Any], inside: int, outside: int) -> list[Instruction]:
+def _by_source(networks: Collection[Any], inside: int, outside: int) -> list[Instruction]:
     """Returns `inside` for a packet from loopback or from one of these `ipaddress` networks, and else `outside`."""
     four, six = (_matches([each for each in networks if each.version == version], inside) for version in (4, 6))
     return [

@@ -12,12 +12,20 @@ import psutil
 import pytest
 
 import eagerfleet as ef
+from eagerfleet._cluster.gate import open_gate
 from eagerfleet_proto import rpc
-from eagerfleet_runtime.address_filter import admit_only
 from eagerfleet_worker.agent.guard import seccomp
 from eagerfleet_worker.agent.guard.port_guard import PortGuard
 from tests.support.local import find_task
-from tests.support.machines import HERE, THERE, THERE_6, THERE_TOO, THERE_TOO_6, two_machines
+from tests.support.machines import (
+    HERE,
+    THERE,
+    THERE_6,
+    THERE_TOO,
+    THERE_TOO_6,
+    two_machines,
+    without_network_privileges,
+)
 from tests.support.tls import CLIENT_TOKEN
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="makes network namespaces or acts as another user")
@@ -26,7 +34,12 @@ PLAIN_SERVER = """
 import json, os, socket, sys, time
 port = int(sys.argv[1] if sys.argv[1:] else json.loads(os.environ["TF_CONFIG"])["cluster"]["plain"][0].split(":")[1])
 own = socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)
-extra = socket.create_server(("", 0))
+# As programs do that look for a free port.
+with socket.create_server(("", 0)) as trial:
+    free = trial.getsockname()
+extra = socket.socket()
+extra.bind(free)
+extra.listen()
 print("listening", port, extra.getsockname()[1], flush=True)
 time.sleep(600)
 """
@@ -60,7 +73,7 @@ with eagerfleet.tensorflow.connect(), tf.device("/job:ps/task:0"):
 
 @pytest.fixture
 def reaches():
-    with two_machines() as connects:
+    with two_machines() as connects, without_network_privileges():
         yield connects
 
 
@@ -117,11 +130,14 @@ def test_a_guard_follows_its_callers_while_the_program_listens(reaches, monkeypa
 
 @as_root
 def test_callers_that_are_too_many_for_one_filter_are_still_all_admitted(reaches):
-    with socket.create_server(("", 2222)) as listener:
-        assert admit_only(listener, [THERE, *(f"10.8.{n // 100}.{2 * (n % 100)}" for n in range(500))])
-        assert not reaches(2222, THERE_TOO, 0.2)
-        assert not admit_only(listener, [THERE, *(f"10.8.{n // 100}.{2 * (n % 100)}" for n in range(4096))])
-        assert reaches(2222, timeout=60)
+    with (
+        contextlib.closing(open_gate()) as gate,
+        socket.create_server(("::", gate.port), family=socket.AF_INET6, reuse_port=True, dualstack_ipv6=True),
+    ):
+        assert gate.admit([THERE, *(f"10.8.{n // 100}.{2 * (n % 100)}" for n in range(500))])
+        assert not reaches(gate.port, THERE_TOO, 0.2)
+        assert not gate.admit([THERE, *(f"10.8.{n // 100}.{2 * (n % 100)}" for n in range(4096))])
+        assert reaches(gate.port, timeout=60)
 
 
 def is_answered(address, uid):

@@ -5,15 +5,16 @@ import contextlib
 import socket
 import time
 
-from eagerfleet_runtime import address_filter as bpf
 from eagerfleet_runtime.knock import knock
 from eagerfleet_runtime.reservation import Reservation
+
+IP_MINTTL = 21
 
 
 @contextlib.contextmanager
 def dead_host():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        bpf.attach(listener, bpf.SO_ATTACH_FILTER, [(bpf.RETURN, 0, 0, bpf.DROP)])
+        listener.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)
         yield listener, f"127.0.0.1:{listener.getsockname()[1]}"
 
 
@@ -28,7 +29,7 @@ def test_an_observer_does_not_count_the_time_in_which_it_was_held_up():
     async def observe(listener, address):
         def stall_and_heal():
             time.sleep(1)
-            bpf.attach(listener, bpf.SO_ATTACH_FILTER, [(bpf.RETURN, 0, 0, bpf.KEEP)])
+            listener.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 0)
 
         asyncio.get_running_loop().call_later(0.01, stall_and_heal)
         return await knock([address], 0.4)

@@ -7,6 +7,8 @@ import socket
 import subprocess
 
 CLONE_NEWNET = 0x40000000
+CAPABILITIES_V3, CAP_NET_ADMIN = 0x20080522, 12
+GET_SECUREBITS, SET_SECUREBITS, NOROOT = 27, 28, 1
 HERE, THERE, THERE_TOO = "10.9.0.1", "10.9.0.2", "10.9.0.3"
 HERE_6, THERE_6, THERE_TOO_6 = "fd09::1", "fd09::2", "fd09::3"
 
@@ -56,3 +58,19 @@ def two_machines():
                 _enter(here)
 
         yield reaches
+
+
+@contextlib.contextmanager
+def without_network_privileges():
+    """Takes CAP_NET_ADMIN from this thread, and all capabilities from what it starts. Users and pods lack them."""
+    header, sets = (ctypes.c_uint32 * 2)(CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
+    assert _libc.capget(header, sets) == 0
+    fewer, bits = (ctypes.c_uint32 * 6)(*sets), _libc.prctl(GET_SECUREBITS, 0, 0, 0, 0)
+    # Root regains every capability at exec, unless NOROOT is set.
+    fewer[0] &= ~(1 << CAP_NET_ADMIN)
+    assert _libc.capset(header, fewer) == 0
+    assert _libc.prctl(SET_SECUREBITS, bits | NOROOT, 0, 0, 0) == 0
+    try:
+        yield
+    finally:
+        assert (_libc.prctl(SET_SECUREBITS, bits, 0, 0, 0), _libc.capset(header, sets)) == (0, 0)

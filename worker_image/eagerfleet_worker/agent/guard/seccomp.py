@@ -37,15 +37,15 @@ def _system_call(*arguments: int | bytes) -> int:
     return result
 
 
-def trap(name: str) -> int:
-    """From now on, that call waits for us in this thread and all that it starts. Returns where to `receive` them."""
+def trap() -> int:
+    """From now on, `bind` and `listen` wait for us in this thread and all it starts. Returns their source."""
     if platform.machine() not in _ARCHITECTURES:
         raise OSError(errno.ENOSYS, f"{platform.machine()} is not supported")
     architecture, numbers = _ARCHITECTURES[platform.machine()]
     program = Program(
         [
-            *[(LOAD_WORD, 0, 0, 4), (JUMP_IF_EQUAL, 0, 3, architecture)],
-            *[(LOAD_WORD, 0, 0, 0), (JUMP_IF_EQUAL, 0, 1, numbers[name])],
+            *[(LOAD_WORD, 0, 0, 4), (JUMP_IF_EQUAL, 0, 4, architecture)],
+            *[(LOAD_WORD, 0, 0, 0), (JUMP_IF_EQUAL, 1, 0, numbers["bind"]), (JUMP_IF_EQUAL, 0, 1, numbers["listen"])],
             *[(RETURN, 0, 0, _NOTIFY), (RETURN, 0, 0, _ALLOW)],
         ]
     )
@@ -76,6 +76,7 @@ class Call:
     source: int
     id: int
     thread: int
+    is_bind: bool
     arguments: tuple[int, ...]
 
     @property
@@ -91,6 +92,10 @@ class Call:
     def protocol_of(self, descriptor: int) -> str:
         """Such as `TCP` or `UDPv6`."""
         return os.getxattr(f"/proc/{self.thread}/fd/{descriptor}", "system.sockprotoname").decode().rstrip("\0")
+
+    def inode_of(self, descriptor: int) -> int:
+        """What identifies a socket."""
+        return os.stat(f"/proc/{self.thread}/fd/{descriptor}").st_ino
 
     def replace(self, descriptor: int, ours: socket.socket) -> None:
         """Puts our socket in the place of one of the caller's, with the same flags."""
@@ -115,5 +120,5 @@ def receive(source: int) -> Call:
     while True:
         with contextlib.suppress(FileNotFoundError, InterruptedError):  # The caller has died.
             fcntl.ioctl(source, _RECEIVE, buffer := bytearray(_NOTIFICATION.size))
-            number, thread, _, _, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-            return Call(source, number, thread, tuple(arguments))
+            number, thread, _, call, _, _, *arguments = _NOTIFICATION.unpack(buffer)
+            return Call(source, number, thread, call == _ARCHITECTURES[platform.machine()][1]["bind"], tuple(arguments))
