@@ -105,7 +105,7 @@ def test_engines_and_scripts_answer_members_and_clients_and_no_stranger(namespac
 
 
 def writer(namespace, log, kind="command"):
-    job = {"command": ["sh", "-c", WRITE]} if kind == "command" else {"engine": "command"}
+    job = {"command": ["sh", "-c", WRITE]} if kind == "command" else {"engine": "command", "gracePeriod": "8s"}
     return with_files(namespace, job | {"image": BUSYBOX, "env": {"LOG": str(log), "THEN": WRITE}}, [], log.parent)
 
 
@@ -139,12 +139,12 @@ def test_outages_alone_stop_nothing_and_a_holder_that_is_still_a_member_goes_on_
     with shared_folder() as folder:
         log = folder / "log"
         with cordoned("node1", "node2"):
-            cluster = KubeCluster(namespace, {"worker": writer(namespace, log)}, failureTimeout="2s", backoffLimit=0)
+            cluster = KubeCluster(namespace, {"worker": writer(namespace, log)}, failureTimeout="4s", backoffLimit=0)
             before = cluster.ready()
 
         def writes(lines):
             start = len(log.read_text().split())
-            eventually(lambda: len(log.read_text().split()) >= start + lines, 30)
+            eventually(lambda: len(log.read_text().split()) >= start + lines, 60)
 
         with cluster:
             cluster.follow_logs()
@@ -152,7 +152,7 @@ def test_outages_alone_stop_nothing_and_a_holder_that_is_still_a_member_goes_on_
             try:
                 eventually(lambda: not get("pods", namespace=SYSTEM), PATIENCE, pause=0.3)
                 cluster.kubectl("delete", "pod", before["coordinator"]["pod"])
-                writes(100)
+                writes(200)
                 assert not cluster.matches("paused")
                 with cut_off("node3"):
                     eventually(lambda: time.time() - log.stat().st_mtime > 1, 30)

@@ -218,7 +218,7 @@ class World:
                 linger = LINGER_SECONDS if report.attempt and not is_entrypoint else 0
                 process.pod_ends_at = min(process.pod_ends_at, self.now + linger)
         if process.pod.node in self.cut_nodes:
-            limit = PAUSE * self.node_timeout + KILL_SECONDS * is_entrypoint
+            limit = PAUSE * self.node_timeout + (KILL_SECONDS + process.launch.grace_seconds) * is_entrypoint
             if process.task and not process.is_paused and self.now >= self._cut_since[process.pod.node] + limit:
                 process.is_paused, report.pauses = True, report.pauses + 1
         elif process.pod_ends_at is not None:

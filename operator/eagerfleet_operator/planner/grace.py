@@ -76,5 +76,6 @@ def _has_ended(draft: Draft, slot: Slot, grace: Grace) -> bool:
         return True
     # Its kubelet may be cut off and know nothing of a deletion. Its agent then pauses it within the timeout.
     cut_off_seconds = 0.0 if slot.node in draft.record.lost_nodes else draft.timeout
-    cut_off_seconds += LIVENESS_SECONDS if is_entrypoint else 0.0
+    # An entrypoint cannot be paused. Its kubelet ends it, but with the pod's whole grace period.
+    cut_off_seconds += LIVENESS_SECONDS + draft.launch_in(slot).grace_seconds if is_entrypoint else 0.0
     return grace.deadline is not None and draft.is_due_else_wake(grace.deadline + cut_off_seconds + KILL_SECONDS)

@@ -7,6 +7,7 @@ another node shows that there is no cut: the coordinator and the peers on this n
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import ssl
 import time
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # After these shares of the node timeout without contact: ask other pods, and ask the API server too.
 ASK_PODS, ASK_API_SERVER = 0.25, 0.45
+REMEMBERED_TIMEOUTS = 30
 MAX_WITNESSES = 3
 
 Address = tuple[str, int]
@@ -44,10 +46,15 @@ async def pause_when_cut_off(state: State, runner: Runner) -> NoReturn:
 
 
 async def _cut_off(state: State) -> None:
+    # Where only the API server answers, waiting for the pods first would leave it too little time.
+    pods_missed_at = -math.inf
     async with background() as knocks:
         while (silence := time.monotonic() - state.in_touch_at) < PAUSE * (timeout := state.membership.node_timeout):
             if silence >= ASK_PODS * timeout:
-                for address in _witnesses(state, with_api_server=silence >= ASK_API_SERVER * timeout):
+                if silence >= ASK_API_SERVER * timeout:
+                    pods_missed_at = time.monotonic()
+                have_pods_missed = time.monotonic() - pods_missed_at < REMEMBERED_TIMEOUTS * timeout
+                for address in _witnesses(state, with_api_server=have_pods_missed):
                     knocks.start(_knock(state, address, PAUSE * timeout - silence))
             pause = max(ASK_PODS * timeout - silence, timeout / 10)
             await asyncio.sleep(min(pause, PAUSE * timeout - silence, MAX_TICK_SECONDS))

@@ -35,7 +35,8 @@ def handle_signals(state: State, runner: Runner) -> None:
 async def time_to_leave(state: State, runner: Runner) -> None:
     """Returns when an agent that was told to stop may exit. The operator can end this wait, by fencing it."""
     await state.until(lambda: state.report.is_leaving)
-    if not state.task or not state.report.incarnation:
+    # A sidecar is told only after its program has ended, and the pod's status waits for it.
+    if not state.task or not state.report.incarnation or runner.config.is_sidecar:
         return
     if not runner.group:
         log.info("told to stop; serving until a successor has taken over")
