@@ -34,6 +34,8 @@ class Faults:
         self._cluster, self._chance = cluster, chance
         self.jobs = jobs_for(cluster.directory)
         self.drawn = Counter()
+        # Without the planned changes.
+        self.count = 0
         self._own_failures = defaultdict(list)
         # The processes that have to be gone, and the frozen ones with the time of their thaw.
         self._doomed, self._frozen = [], []
@@ -42,6 +44,7 @@ class Faults:
         """One or two faults, and a planned change in every third round. Each is a name, a task and what does it."""
         chance, tasks = self._chance, status["tasks"]
         faults = [self._fault(task, status) for task in chance.sample(tasks, chance.choice([1, 2, 2]))]
+        self.count += len(faults)
         if chance.random() < 1 / 3:
             faults.insert(chance.choice([0, 0, 1]), self._change(chance.choice(tasks)))
         self.drawn.update(name for name, _, _ in faults)

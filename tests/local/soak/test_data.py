@@ -42,9 +42,9 @@ def test_no_value_is_wrong_and_nothing_hangs_or_leaks(run, tmp_path, count):
     with Clients(cluster) as clients:
         status = recover()
         processes = len(cluster.processes())
-        while faults.drawn.total() < count:
+        while faults.count < count:
             drawn = faults.draw(status)
-            print(f"{time.monotonic() - began:.0f} s, {faults.drawn.total()} faults:", *(name for name, *_ in drawn))
+            print(f"{time.monotonic() - began:.0f} s, {faults.count} faults:", *(name for name, *_ in drawn))
             clients.may_lose_two_copies = sum(bool(task) and task["job"] == "ps" for _, task, _ in drawn) > 1
             for number, (_, _, strike) in enumerate(drawn):
                 time.sleep(chance.choice(GAPS) if number else 0)
