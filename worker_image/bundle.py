@@ -39,7 +39,6 @@ UNUSED = shutil.ignore_patterns(
         "config-3*",
         "*.pyi",
         "*.a",
-        "sitecustomize.py",
     ),
     *(
         "idlelib",
@@ -83,6 +82,7 @@ def main(root: Path) -> None:
     """Writes the bundle, and checks that the agent can be imported from it."""
     agent = root / "agent"
     shutil.copytree(sysconfig.get_path("stdlib"), agent / "stdlib", ignore=UNUSED)
+    (agent / "stdlib/sitecustomize.py").unlink(missing_ok=True)
     shutil.copy(Path(sys.executable).resolve(), agent / "python")
     # With this file, the interpreter ignores the PYTHON variables of the user's image.
     (agent / "python._pth").write_text("stdlib\nstdlib/lib-dynload\nsite\n")

@@ -12,14 +12,21 @@ import sys
 PACKAGE = "eagerfleet_hooks"
 
 
-def main() -> None:
-    """Loads the package, and calls the `main` of the module that is named first."""
+def load_package() -> None:
+    """Makes the package importable, unless it is loaded already."""
     folder = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [each for each in sys.path if each != folder]
+    if PACKAGE in sys.modules:
+        return
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(folder, "__init__.py"))
     assert spec and spec.loader
     package = sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
+
+
+def main() -> None:
+    """Calls the `main` of the module that is named first."""
+    load_package()
     importlib.import_module(f"{PACKAGE}.{sys.argv.pop(1)}").main()
 
 

@@ -9,11 +9,18 @@ import base64
 import json
 import os
 import socket
+import struct
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 DESCRIPTOR = "EAGERFLEET_CHANNEL"
+# The hooks may be several processes below the agent, so they connect to the abstract socket that this variable names.
+HOOKS = "EAGERFLEET_HOOKS"
+# Set where the hooks are to hold state, and not only count steps.
+HOLDS_STATE = "EAGERFLEET_HOLDS_STATE"
+# What the hooks write at the start of the progress file after each step: its number, and the time.
+PROGRESS = struct.Struct("qd")
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,86 @@ class Exited(Message):
     code: int
 
 
+@dataclass(frozen=True)
+class Hello(Message):
+    """From the hooks, at the script's first training step."""
+
+    state_bytes: int
+
+
+@dataclass(frozen=True)
+class Begin(Message):
+    """To the hooks, in answer. The paths name files in the agent's memory."""
+
+    progress_path: str
+    # Where to write the state. Empty if none is to be held.
+    outgoing_path: str
+    # A state to catch up to, if the group has one.
+    incoming_path: str
+    # Where states outlast all pods, and whether to look there for one now.
+    folder: str
+    reads_folder: bool
+
+
+@dataclass(frozen=True)
+class Started(Message):
+    """From the hooks, after the first step that was really computed."""
+
+    # Memory, Checkpoint or Nothing.
+    resumed_from: str
+    # The step before it, and a digest of the weights then.
+    step: int
+    digest: int
+    # Why a state that was on offer was not used, or what was not reproduced.
+    remark: str
+
+
+@dataclass(frozen=True)
+class Unable(Message):
+    """From the hooks: why this script gets the default recovery."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class FellBack(Message):
+    """From the hooks: the replay cannot go on, so the script waits to be killed."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Stop(Message):
+    """To the hooks: a planned stop. They answer `HasHandler`, or else `Held` once the script has stopped."""
+
+    writes_folder: bool
+
+
+@dataclass(frozen=True)
+class HasHandler(Message):
+    """From the hooks: the script wants SIGTERM."""
+
+
+@dataclass(frozen=True)
+class HandOver(Message):
+    """To the hooks: the script is about to be killed. They answer `Held`."""
+
+
+@dataclass(frozen=True)
+class Held(Message):
+    """From the hooks: the outgoing file has the state. With a position of zero, it has none."""
+
+    position: int
+    digest: int
+    step: int
+    trouble: str
+
+
+@dataclass(frozen=True)
+class Exiting(Message):
+    """From the hooks: the script has ended by itself, so the `Held` that follows is no sign to kill it."""
+
+
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
 
 
@@ -136,8 +223,8 @@ def decode(line: bytes) -> Message:
 class Channel:
     """The child's end. Any thread may send."""
 
-    def __init__(self) -> None:
-        self._socket = socket.socket(fileno=int(os.environ.pop(DESCRIPTOR)))
+    def __init__(self, connection: socket.socket | None = None) -> None:
+        self._socket = connection or socket.socket(fileno=int(os.environ.pop(DESCRIPTOR)))
         self._socket.set_inheritable(False)
         self._lines = self._socket.makefile("rb")
         self._sending = threading.Lock()

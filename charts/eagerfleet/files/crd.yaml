@@ -246,6 +246,22 @@ spec:
                 - Task
                 - Cluster
                 type: string
+              recoverFrom:
+                default: Checkpoint
+                description: With `Memory`, a mirrored script that restarts catches up to the last step that its workers held.
+                enum:
+                - Checkpoint
+                - Memory
+                type: string
+              stateFolder:
+                maxLength: 1024
+                pattern: ^(/|[a-z][a-z0-9+]*://)
+                type: string
+                description: Under `Memory`, a folder or URL that all workers share. The state goes there when all pods go.
+              trackSteps:
+                default: false
+                description: Counts a TensorFlow script's steps. `Memory` implies it.
+                type: boolean
               suspend:
                 default: false
                 description: Frees all pods until it is false again.
@@ -357,6 +373,22 @@ spec:
                 <= duration(self.failureTimeout)'
               message: must be between 500ms and `failureTimeout`
               fieldPath: .nodeTimeout
+            - rule: 'self.recoverFrom != ''Memory'' || self.jobs.exists(name, (has(self.jobs[name].engine) ? self.jobs[name].engine
+                : has(self.jobs[name].command) ? ''command'' : ''numpy'') == ''command'') && self.jobs.all(name, !((has(self.jobs[name].engine)
+                ? self.jobs[name].engine : has(self.jobs[name].command) ? ''command'' : ''numpy'') == ''command'') || has(self.jobs[name].command)
+                || has(self.jobs[name].template))'
+              message: '`Memory` needs a job with a `command`, and none that runs its image''s entrypoint: the agent loads
+                the hooks'
+              fieldPath: .recoverFrom
+            - rule: '!self.trackSteps || self.jobs.exists(name, (has(self.jobs[name].engine) ? self.jobs[name].engine : has(self.jobs[name].command)
+                ? ''command'' : ''numpy'') == ''command'') && self.jobs.all(name, !((has(self.jobs[name].engine) ? self.jobs[name].engine
+                : has(self.jobs[name].command) ? ''command'' : ''numpy'') == ''command'') || has(self.jobs[name].command)
+                || has(self.jobs[name].template))'
+              message: 'needs a job with a `command`, and none that runs its image''s entrypoint: the agent loads the hooks'
+              fieldPath: .trackSteps
+            - rule: '!has(self.stateFolder) || self.recoverFrom == ''Memory'''
+              message: 'applies to `recoverFrom: Memory` only'
+              fieldPath: .stateFolder
             - rule: '!has(self.gang) || !has(self.gang.queue) || self.gang.scheduler == ''volcano'''
               message: only Volcano has queues
               fieldPath: .gang
@@ -453,6 +485,15 @@ spec:
                     recoverySeconds:
                       type: number
                       description: From then until the slot ran again.
+                    resumedFrom:
+                      type: string
+                      description: Memory, Checkpoint or Nothing.
+                    stepsRedone:
+                      type: integer
+                      description: Steps that had been made, and were made again.
+                    firstStepSeconds:
+                      type: number
+                      description: From the last step before to the first after.
                   required:
                   - time
                   - task
@@ -460,6 +501,39 @@ spec:
                   - message
                   type: object
                 type: array
+              progress:
+                description: Where steps are tracked.
+                properties:
+                  step:
+                    description: The latest.
+                    type: integer
+                  stepSeconds:
+                    type: number
+                    description: What a step has lately taken.
+                  goodput:
+                    description: The time spent on steps that were kept, over the time since the first.
+                    type: number
+                  secondsLost:
+                    description: To restarts, and to steps that were made again.
+                    type: number
+                required:
+                - step
+                - goodput
+                - secondsLost
+                type: object
+              memory:
+                description: 'Under `recoverFrom: Memory`.'
+                properties:
+                  reason:
+                    description: Holding, Starting or Unable.
+                    type: string
+                  message:
+                    description: Why not, as a sentence.
+                    type: string
+                required:
+                - reason
+                - message
+                type: object
               selector:
                 type: string
                 description: Selects the `worker` tasks' pods, for autoscalers.
@@ -471,7 +545,7 @@ spec:
                   description: A condition, as all Kubernetes resources have them.
                   properties:
                     type:
-                      description: Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched or UpgradeNeeded.
+                      description: Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched, MemoryRecovery or UpgradeNeeded.
                       type: string
                     status:
                       description: Whether it holds.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections import deque
 from typing import Any
 
@@ -139,6 +140,10 @@ class Link:
         async for message in call:
             if not self._has_stream:
                 self.sightings = {}
+            has_news = any(
+                _without_progress(each) != _without_progress(self.sightings.get(each.member))
+                for each in message.sightings
+            )
             self.sightings.update((sighting.member, sighting) for sighting in message.sightings)
             self.requests.extend(message.requests)
             self._has_stream, self._silence = True, 0.0
@@ -149,7 +154,7 @@ class Link:
                 self.ledger = Ledger.of(message.ledger)
             if message.HasField("keepers"):
                 self.keepers = frozenset(message.keepers.members)
-            if message.sightings or message.requests or message.HasField("ledger") or message.HasField("keepers"):
+            if has_news or message.requests or message.HasField("ledger") or message.HasField("keepers"):
                 self._changed.set()
 
     def _keep(self, call: pb.KeeperCall) -> None:
@@ -186,3 +191,11 @@ class Link:
             while self._answers:
                 await call.write(self._answers.popleft())
             await woken(self._has_news, None)
+
+
+def _without_progress(sighting: pb.Sighting | None) -> pb.Sighting | None:
+    if not sighting or not sighting.report.HasField("progress"):
+        return sighting
+    rest = copy.deepcopy(sighting)
+    rest.report.ClearField("progress")
+    return rest

@@ -28,6 +28,8 @@ from eagerfleet_runtime.tasks import Background, background, woken
 
 RETRY_SECONDS = 0.5
 IDLE_SECONDS = 30.0
+# Steps do not wake the loop, so status catches up with them this often.
+PROGRESS_SECONDS = 10.0
 MAX_GATHER_SECONDS = 0.25
 MIN_CLOCK_STEP_SECONDS = 1.0
 
@@ -82,7 +84,13 @@ class _Loop:
         # This lets the new epoch go out first. In a large Cluster, it also lets reports gather for the next pass.
         await asyncio.sleep(min(2 * planning_seconds, MAX_GATHER_SECONDS))
         self._report(now, spec, replace(observed, record=decided.record), decided.notes)
-        longest = FIRST_CONTACT_SECONDS if self._reporter.is_waiting else IDLE_SECONDS
+        longest = (
+            FIRST_CONTACT_SECONDS
+            if self._reporter.is_waiting
+            else PROGRESS_SECONDS
+            if self._record.goodput
+            else IDLE_SECONDS
+        )
         return longest if decided.wake_at is None else min(decided.wake_at - now - (time.monotonic() - began), longest)
 
     async def _commit(self, record: Record) -> None:

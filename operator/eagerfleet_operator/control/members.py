@@ -24,6 +24,8 @@ def agent_config(launch: Launch) -> AgentConfig:
         progress_timeout=seconds(launch.progress_timeout) if launch.progress_timeout else 0,
         final_exit_codes=launch.final_exit_codes,
         grace_period=launch.grace_seconds,
+        tracks_steps=launch.tracks_steps,
+        holds_state=launch.holds_state,
         is_sidecar=launch.runs_entrypoint,
         is_stable=bool(launch.is_stable),
         may_gain_privileges=(launch.container.get("securityContext") or {}).get("allowPrivilegeEscalation") is True,

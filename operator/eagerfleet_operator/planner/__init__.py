@@ -16,9 +16,11 @@ from eagerfleet_operator.planner import (
     engines,
     grace,
     losses,
+    memory,
     moves,
     nodes,
     pods,
+    progress,
     restarts,
     retiring,
     rolls,
@@ -63,6 +65,8 @@ def _take_in_news(draft: Draft) -> None:
     moves.follow_evictions(draft)
     # Exits come before losses: the pod of a program that has finished ends too, and that is no loss.
     engines.follow_reports(draft)
+    progress.follow_first_steps(draft)
+    memory.follow_replays(draft)
     losses.judge_members(draft)
     budgets.explain_losses(draft)
     ending.decide_outcome(draft)
@@ -77,7 +81,7 @@ def _keep_running(draft: Draft) -> None:
     seating.fill_vacancies(draft)
     moves.advance(draft)
     seating.fill_vacancies(draft)
-    if not moves.holds_group(draft):
-        restarts.start(draft)
+    if memory.advance(draft, moves.leaving(draft)) and not moves.holds_group(draft) and restarts.start(draft):
+        memory.note_start(draft)
     coordinator.keep(draft)
     standbys.restock(draft)

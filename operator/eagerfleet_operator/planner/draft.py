@@ -10,7 +10,7 @@ from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Failure, Record
-from eagerfleet_operator.state.view import membership_of
+from eagerfleet_operator.state.view import lineage_of, membership_of
 from eagerfleet_proto.control.membership import Task
 
 MAX_FAILURES_KEPT = 20
@@ -90,6 +90,8 @@ class Draft:
         failure = Failure(
             self.now, str(slot.task), slot.member, cause, is_unexplained, ends_attempt=ends_attempt, node=slot.node
         )
+        if (sighting := self.observed.sightings.get(slot.member)) and sighting.report.progress.time:
+            failure = replace(failure, step=sighting.report.progress.step)
         self.failures.append(failure)
         if not is_unexplained:
             self.warn(cause.reason, f"{slot.task} ({slot.member}): {cause.message}")
@@ -164,10 +166,18 @@ class Draft:
         """Spares, and members on their way to a slot."""
         return [member for member in self.members.values() if member.is_standby]
 
+    def lineage(self) -> str:
+        """That of the states which fit the group as it now is."""
+        if not any(each.holds_state for each in self.versions.values()):
+            return ""
+        versions = {job: launch.digest for job, launch in self.versions.items()}
+        return lineage_of(replace(self.record, versions=versions, launches=self._launches))
+
     def has_changed_membership(self) -> bool:
         """Whether this pass needs a new epoch so far."""
         old = self.observed.record
         is_same = (old.spec, old.restart, old.ledger) == (self.spec, self.record.restart, self.record.ledger)
+        is_same = is_same and (old.resume, old.is_active) == (self.record.resume, self.record.is_active)
         is_same = is_same and all(self.versions[job].digest == digest for job, digest in old.versions.items())
         if is_same and old.slots == tuple(self.slots.values()):
             return False

@@ -83,7 +83,7 @@ def _count_exit(draft: Draft, slot: Slot, end: Exit) -> None:
     launch = draft.launch_in(slot)
     is_current = launch.runs_entrypoint or not restarts.is_superseded(draft, slot, end.attempt)
     # It may have ended because a peer had SIGTERM first.
-    if slot.is_being_killed or (slot.grace and draft.is_in_group(slot)):
+    if slot.is_being_killed or (slot.grace and draft.is_in_group(slot) and not end.is_unprompted):
         is_current = False
     # It can end before we hear of its start.
     starts = slot.starts + 1 if is_current and not slot.incarnation else slot.starts

@@ -5,7 +5,7 @@ Where the moment is ours to choose, nothing is stopped before its successor is w
 
 from dataclasses import dataclass, replace
 
-from eagerfleet_operator.planner import copies, grace, losses, restarts, seating
+from eagerfleet_operator.planner import copies, grace, losses, memory, restarts, seating
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.planner.rolls import ROLLED
@@ -34,6 +34,13 @@ def reason_to_go(draft: Draft, slot: Slot) -> Cause | None:
     return ROLLED if draft.is_outdated(draft.members[slot.member]) else None
 
 
+def leaving(draft: Draft) -> set[str]:
+    """The holders that have to go, while the group restarts."""
+    if draft.record.restart.phase is RestartPhase.RUNNING:
+        return set()
+    return {slot.member for slot in draft.active_slots() if reason_to_go(draft, slot)}
+
+
 def follow_evictions(draft: Draft) -> None:
     """Begins the stop of each holder that has had SIGTERM from someone else, and of the group that needs it."""
     for task in [slot.task for slot in draft.active_slots() if slot.member and not slot.fatal_failure]:
@@ -55,7 +62,11 @@ def release_stopped(draft: Draft) -> None:
         is_saving = draft.is_in_group(slot) and draft.record.restart.phase is RestartPhase.SAVING
         if slot.is_being_killed or (is_bystander and draft.launch_in(slot).runs_entrypoint):
             retire(draft, slot.member, cause)
-        elif slot.is_active and ((imposed := _imposed(draft, slot)) or not is_saving):
+        elif (
+            slot.is_active
+            and ((imposed := _imposed(draft, slot)) or not is_saving)
+            and not _has_only_state(draft, slot)
+        ):
             losses.release(draft, slot, imposed or cause if is_bystander else cause)
 
 
@@ -145,7 +156,7 @@ def _step(draft: Draft, move: _Move) -> None:
     )
     if slot.grace or not (move.successor or needs_none) or not copies.may_move(draft, slot):
         return
-    if launch.is_command and _state_would_be_lost(draft, slot):
+    if launch.is_command and (_state_would_be_lost(draft, slot) or _has_only_state(draft, slot)):
         return
     if move.successor and not copies.hand_to(draft, slot, move.successor):
         return
@@ -158,6 +169,12 @@ def _step(draft: Draft, move: _Move) -> None:
     losses.release(draft, slot, move.cause)
     if move.successor:
         seating.seat(draft, draft.slots[move.task], move.successor)
+
+
+def _has_only_state(draft: Draft, slot: Slot) -> bool:
+    """Whether the holder has to stay until its script's state is elsewhere. A pod that has ended stays for nothing."""
+    pod = draft.observed.pods.get(slot.member)
+    return bool(pod and not pod.ending) and memory.is_only_holder(draft, slot, leaving(draft) | {slot.member})
 
 
 def _state_would_be_lost(draft: Draft, slot: Slot) -> bool:

@@ -39,6 +39,11 @@ def after_loss(draft: Draft, lost: Slot, cause: Cause) -> None:
         _stop_attempt(draft, Cause(cause.reason, f"{lost.task} was lost"))
 
 
+def after_fall_back(draft: Draft, slot: Slot) -> None:
+    """Restarts the group at once, since that slot's replay cannot go on."""
+    _stop_attempt(draft, Cause(Reason.FELL_BACK, f"{slot.task} gave its replay up"))
+
+
 def after_eviction(draft: Draft, evicted: Slot, cause: Cause) -> None:
     """Tells the group to stop, since a task that it has or needs has had SIGTERM."""
     if draft.record.restart.phase is RestartPhase.RUNNING:
@@ -79,10 +84,12 @@ def stop(draft: Draft) -> None:
         _enter(draft, RestartPhase.WAITING)
 
 
-def start(draft: Draft) -> None:
-    """Releases the new attempt, if all that it needs is there."""
-    if draft.record.restart.phase is RestartPhase.WAITING and _may_start(draft, _group(draft)):
+def start(draft: Draft) -> bool:
+    """Releases the new attempt, if all that it needs is there. True if it did."""
+    is_ready = draft.record.restart.phase is RestartPhase.WAITING and _may_start(draft, _group(draft))
+    if is_ready:
         _enter(draft, RestartPhase.RUNNING)
+    return is_ready
 
 
 def wait_for_successors(draft: Draft) -> None:

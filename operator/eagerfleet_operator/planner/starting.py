@@ -7,6 +7,7 @@ from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.lifecycle import Queued, Starting, Stopping, Suspended
 from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.training import Resume
 from eagerfleet_proto.control.version import PROTOCOL
 
 SUSPENDED = Cause(Reason.SUSPENDED, "the Cluster was suspended")
@@ -36,6 +37,7 @@ def _start(draft: Draft) -> None:
     if (record.default_image, record.protocol) != (image, PROTOCOL):
         draft.note(Reason.UPGRADED, f"coordinators and agents now come from {image}")
     draft.record = replace(record, state=Starting(draft.now), default_image=image, protocol=PROTOCOL)
+    draft.record = replace(draft.record, resume=Resume(), goodput=None)
     rolls.adopt_all(draft)
     for slot in draft.active_slots():
         draft.put(replace(slot, address="", vacant_since=draft.now, has_had_state=False))

@@ -19,6 +19,8 @@ def explanation(status: dict[str, Any]) -> list[str]:
         elif condition["reason"] == Reason.NODES_UNREADABLE:
             lines.append(f"Notices are not seen: {condition['message']}")
             reasons.append(condition["reason"])
+    if status.get("memory", {}).get("reason") == Reason.UNABLE:
+        lines.append(f"It gets the default recovery: {status['memory']['message']}")
     lines += [f"Job {name}: {job['note']}" for name, job in status["jobs"].items() if job.get("note")]
     if status["phase"] not in ("Ready", "Succeeded") and status["failures"]:
         failure = status["failures"][-1]

@@ -8,6 +8,7 @@ from eagerfleet_operator.spec.status import Condition, Status, timestamp
 from eagerfleet_operator.state.reasons import Cause, Reason
 
 Truth = Literal["True", "False", "Unknown"]
+_MEMORY: dict[str, Truth] = {Reason.HOLDING: "True", Reason.UNABLE: "False", Reason.STARTING: "Unknown"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,8 @@ def _truths(status: Status, troubles: Troubles) -> dict[str, tuple[Truth, str, s
     holds: tuple[Truth, str, str] = ("True", status.reason, status.message)
     is_unknown, refusal, blindness = status.phase == "Unknown", troubles.spec, troubles.notices
     stuck = next(((job.roll_stuck, f"{name}: {job.note}") for name, job in status.jobs.items() if job.roll_stuck), None)
+    memory = status.memory
+    of_memory = {"MemoryRecovery": (_MEMORY[memory.reason], memory.reason, memory.message)} if memory else {}
     return {
         "Ready": holds if status.phase == "Ready" else ("Unknown" if is_unknown else "False", *holds[1:]),
         "Succeeded": holds if status.phase == "Succeeded" else ("False", status.reason, ""),
@@ -58,4 +61,5 @@ def _truths(status: Status, troubles: Troubles) -> dict[str, tuple[Truth, str, s
             if is_unknown
             else ("False", Reason.UP_TO_DATE, "")
         ),
+        **of_memory,
     }

@@ -1,6 +1,7 @@
 """A Cluster's phase, and the one cause that explains it best."""
 
 from eagerfleet_operator.report.tasks import TaskState
+from eagerfleet_operator.report.training import disagreement
 from eagerfleet_operator.spec.status import Phase
 from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.launch import COORDINATOR
@@ -34,7 +35,12 @@ def diagnose(now: float, observed: Observed, states: list[TaskState]) -> tuple[P
             if any(slot.member for slot in record.slots):
                 return "Degraded", stopping
             return "Suspended" if record.spec.suspend else "Pending", stopping
-    if trouble := _coordinator_trouble(now, observed) or _task_trouble(now, observed, states) or _lag(observed):
+    if (
+        trouble := _coordinator_trouble(now, observed)
+        or _task_trouble(now, observed, states)
+        or _lag(observed)
+        or disagreement(observed)
+    ):
         return "Degraded" if _has_run(record.state) else "Pending", trouble
     return "Ready", _bad_link(observed) or Cause(Reason.READY, f"all {len(states)} tasks are ready")
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from eagerfleet_operator.report.diagnosis import diagnose, obstacle_of
 from eagerfleet_operator.report.tasks import TaskState, states_of
+from eagerfleet_operator.report.training import memory_of, progress_of
 from eagerfleet_operator.spec.status import FailureStatus, JobStatus, Status, timestamp
 from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.members import MemberState
@@ -14,7 +15,14 @@ from eagerfleet_operator.state.text import printable
 
 ENTRYPOINT_NOTE = "runs its image's entrypoint, so it has no spares and each restart is a new pod"
 # The reasons of a whole Cluster that get an Event when they begin.
-NOTEWORTHY = (Reason.READY, Reason.BAD_LINK, Reason.BACK_OFF, Reason.COORDINATOR_UNREACHABLE, Reason.UPGRADE_NEEDED)
+NOTEWORTHY = (
+    Reason.READY,
+    Reason.BAD_LINK,
+    Reason.BACK_OFF,
+    Reason.COORDINATOR_UNREACHABLE,
+    Reason.UPGRADE_NEEDED,
+    Reason.WORKERS_DISAGREE,
+)
 
 # Lasting states, by job and reason. The job is empty for one of the whole Cluster.
 Concerns = dict[tuple[str, Reason], Note]
@@ -36,6 +44,8 @@ def summarise(now: float, observed: Observed) -> Status:
         ready=f"{'?' if record.needs_upgrade else states.count(TaskState.READY)}/{record.spec.task_count}",
         jobs=_jobs(observed, states),
         failures=[_failure(failure) for failure in record.failures],
+        progress=progress_of(now, observed),
+        memory=memory_of(observed),
     )
 
 
@@ -58,6 +68,9 @@ def concerns(observed: Observed, status: Status) -> Concerns:
         found[job, Reason.PORT_OPEN] = Note(Reason.PORT_OPEN, f"{job}: {note}", is_warning=True)
     if losses := observed.record.ledger.losses:
         found["", Reason.DATA_LOST] = Note(Reason.DATA_LOST, f"lost: {losses}", is_warning=True)
+    if status.memory and status.memory.reason == Reason.UNABLE:
+        message = f"the script gets the default recovery: {status.memory.message}"
+        found["", Reason.UNABLE] = Note(Reason.UNABLE, message, is_warning=True)
     if (reason := Reason(status.reason)) in NOTEWORTHY:
         found["", reason] = Note(reason, status.message, is_warning=reason is not Reason.READY)
     return found
@@ -115,7 +128,7 @@ def _note(observed: Observed, job: str, exposure: str | None) -> str | None:
 
 
 def _failure(failure: Failure) -> FailureStatus:
-    cause = failure.cause
+    cause, resumption = failure.cause, failure.resumption
     return FailureStatus(
         time=timestamp(failure.time),
         task=failure.task,
@@ -124,4 +137,7 @@ def _failure(failure: Failure) -> FailureStatus:
         message=cause.message,
         last_lines=cause.last_lines or None,
         recovery_seconds=failure.recovery_seconds,
+        resumed_from=resumption.source if resumption else None,
+        steps_redone=resumption.steps_redone if resumption else None,
+        first_step_seconds=resumption.seconds if resumption else None,
     )

@@ -101,4 +101,5 @@ def _task(observed: Observed, slot: Slot, state: TaskState) -> dict[str, Any]:
         "incarnation": str(slot.incarnation),
         "epoch": sighting.report.epoch if sighting else 0,
         "restarts": slot.restarts,
+        **({"step": sighting.report.progress.step} if sighting and sighting.report.progress.time else {}),
     } | _place(observed, slot.member)

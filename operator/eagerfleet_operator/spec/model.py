@@ -209,6 +209,15 @@ class Spec(Model):
     restart_scope: Literal["Task", "Cluster"] = Field(
         default="Task", description="With `Cluster`, all commands restart together whenever membership changes."
     )
+    recover_from: Literal["Checkpoint", "Memory"] = Field(
+        default="Checkpoint",
+        description="With `Memory`, a mirrored script that restarts catches up to the last step that its workers held.",
+    )
+    state_folder: Root | None = Field(
+        default=None,
+        description="Under `Memory`, a folder or URL that all workers share. The state goes there when all pods go.",
+    )
+    track_steps: bool = Field(default=False, description="Counts a TensorFlow script's steps. `Memory` implies it.")
     suspend: bool = Field(default=False, description="Frees all pods until it is false again.")
     addressing: Literal["Direct", "Stable"] | None = Field(
         default=None,

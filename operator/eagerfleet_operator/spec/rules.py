@@ -61,8 +61,17 @@ def _is_python(job: Job) -> bool:
     return bool(re.search("(^|/)python[0-9.]*$", (job.command or job.container.get("command") or ["python"])[0]))
 
 
+def _can_load_hooks(spec: Spec) -> bool:
+    commands = [job for job in spec.jobs.values() if job.engine == "command"]
+    return bool(commands) and not any(job.runs_entrypoint for job in commands)
+
+
 _TASKS = "self.jobs.map(name, self.jobs[name].replicas).sum()"
 _HAS_COMMAND = f"self.jobs.exists(name, {_engine_is('command', 'self.jobs[name]')})"
+_CAN_LOAD_HOOKS = (
+    f"{_HAS_COMMAND} && self.jobs.all(name, "
+    f"!({_engine_is('command', 'self.jobs[name]')}) || has(self.jobs[name].command) || has(self.jobs[name].template))"
+)
 
 JOB_RULES: list[Rule[Job]] = [
     *(_only_for("command", field) for field in ("command", "preload", "progressTimeout", "finalExitCodes")),
@@ -141,6 +150,24 @@ SPEC_RULES: list[Rule[Spec]] = [
         "!has(self.nodeTimeout) || "
         "duration(self.nodeTimeout) >= duration('500ms') && "
         "duration(self.nodeTimeout) <= duration(self.failureTimeout)",
+    ),
+    Rule(
+        "recoverFrom",
+        "`Memory` needs a job with a `command`, and none that runs its image's entrypoint: the agent loads the hooks",
+        lambda spec: spec.recover_from != "Memory" or _can_load_hooks(spec),
+        f"self.recoverFrom != 'Memory' || {_CAN_LOAD_HOOKS}",
+    ),
+    Rule(
+        "trackSteps",
+        "needs a job with a `command`, and none that runs its image's entrypoint: the agent loads the hooks",
+        lambda spec: not spec.track_steps or _can_load_hooks(spec),
+        f"!self.trackSteps || {_CAN_LOAD_HOOKS}",
+    ),
+    Rule(
+        "stateFolder",
+        "applies to `recoverFrom: Memory` only",
+        lambda spec: spec.state_folder is None or spec.recover_from == "Memory",
+        "!has(self.stateFolder) || self.recoverFrom == 'Memory'",
     ),
     Rule(
         "gang",

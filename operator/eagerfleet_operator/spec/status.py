@@ -47,12 +47,33 @@ class FailureStatus(Report):
     message: str = Field(description="The cause, as a sentence.")
     last_lines: str | None = Field(default=None, description="The end of the task's output.")
     recovery_seconds: float | None = Field(default=None, description="From then until the slot ran again.")
+    resumed_from: str | None = Field(default=None, description="Memory, Checkpoint or Nothing.")
+    steps_redone: int | None = Field(default=None, description="Steps that had been made, and were made again.")
+    first_step_seconds: float | None = Field(default=None, description="From the last step before to the first after.")
+
+
+class ProgressStatus(Report):
+    """How far training has come, where steps are tracked."""
+
+    step: int = Field(description="The latest.")
+    step_seconds: float | None = Field(default=None, description="What a step has lately taken.")
+    goodput: float = Field(description="The time spent on steps that were kept, over the time since the first.")
+    seconds_lost: float = Field(description="To restarts, and to steps that were made again.")
+
+
+class MemoryStatus(Report):
+    """Whether `recoverFrom: Memory` is at work."""
+
+    reason: str = Field(description="Holding, Starting or Unable.")
+    message: str = Field(description="Why not, as a sentence.")
 
 
 class Condition(Report):
     """A condition, as all Kubernetes resources have them."""
 
-    type: str = Field(description="Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched or UpgradeNeeded.")
+    type: str = Field(
+        description="Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched, MemoryRecovery or UpgradeNeeded."
+    )
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="Why, as one word.")
     message: str = Field(description="Why, as a sentence.")
@@ -71,6 +92,8 @@ class Status(Report):
     ready: str = Field(description="Ready tasks out of all.")
     jobs: dict[str, JobStatus] = Field(description="By job name.")
     failures: list[FailureStatus] = Field(description="The latest, oldest first.")
+    progress: ProgressStatus | None = Field(default=None, description="Where steps are tracked.")
+    memory: MemoryStatus | None = Field(default=None, description="Under `recoverFrom: Memory`.")
     selector: str | None = Field(default=None, description="Selects the `worker` tasks' pods, for autoscalers.")
     observed_generation: int | None = Field(default=None, description="The generation that this status describes.")
     conditions: list[Condition] | None = Field(default=None, description="Standard conditions.")

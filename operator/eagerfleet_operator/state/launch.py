@@ -30,6 +30,8 @@ class Launch:
     template: Foreign | None = None
     # Whether TF_CONFIG names stable addresses. None for servers, which have no TF_CONFIG.
     is_stable: bool | None = None
+    tracks_steps: bool = False
+    holds_state: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -66,6 +68,7 @@ def launch_of(spec: Spec, name: str) -> Launch:
     if name == COORDINATOR:
         return Launch(template=spec.coordinator.template if spec.coordinator else None)
     job = spec.jobs[name]
+    holds_state = job.engine == "command" and spec.recover_from == "Memory"
     return Launch(
         engine=job.engine,
         command=job.command,
@@ -80,4 +83,6 @@ def launch_of(spec: Spec, name: str) -> Launch:
         resources=job.resources.to_json() if job.resources else None,
         template=job.template,
         is_stable=spec.is_stable if job.engine == "command" else None,
+        tracks_steps=holds_state or (job.engine == "command" and spec.track_steps),
+        holds_state=holds_state,
     )

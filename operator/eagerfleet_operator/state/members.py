@@ -113,6 +113,8 @@ class Slot:
     grace: Grace | None = None
     # A program in this slot has held an `Elastic` state.
     has_had_state: bool = False
+    # The first step of this incarnation has been accounted for.
+    has_stepped: bool = False
     # A failure that ends the Cluster, unless it turns out that another task's loss caused it.
     fatal_failure: Cause | None = None
 
@@ -179,7 +181,7 @@ class Slot:
 
     def started(self, incarnation: int, epoch: int) -> Self:
         """With a new start of its engine, which `epoch` will announce."""
-        return replace(self, incarnation=incarnation, starts=self.starts + 1, started_epoch=epoch)
+        return replace(self, incarnation=incarnation, starts=self.starts + 1, started_epoch=epoch, has_stepped=False)
 
     def stopped(self, loss: str) -> Self:
         """With no engine running."""

@@ -85,14 +85,20 @@ class Reason(enum.StrEnum):
     AVOIDING_NODE = "AvoidingNode"
     COORDINATOR_LOST = "CoordinatorLost"
     CUT_SHORT = "CutShort"
+    DATA_ORDER = "DataOrder"
+    FELL_BACK = "FellBack"
     FINISHED = "Finished"
+    HOLDING = "Holding"
     INTERRUPTED = "Interrupted"
     PORT_OPEN = "PortOpen"
     RECOVERED = "Recovered"
     REPLACED = "Replaced"
     RESTARTING = "Restarting"
+    RESUMED = "Resumed"
     ROLLED = "Rolled"
     SCALED = "Scaled"
+    STARTED_OVER = "StartedOver"
+    UNABLE = "Unable"
     UNNEEDED = "Unneeded"
     UP_TO_DATE = "UpToDate"
     UPGRADED = "Upgraded"
@@ -123,6 +129,7 @@ class Reason(enum.StrEnum):
         Payer.NOBODY,
         "Check the network between the coordinator and the tasks. If they stay silent they are replaced.",
     )
+    WORKERS_DISAGREE = "WorkersDisagree", Payer.NOBODY, "Have every worker restore the same checkpoint."
     OUT_OF_TOUCH = "OutOfTouch", Payer.NOBODY, "If it stays silent for `failureTimeout`, it is replaced."
     COORDINATOR_UNAVAILABLE = (
         "CoordinatorUnavailable",

@@ -12,6 +12,7 @@ from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.training import Goodput, Resume, Resumption
 from eagerfleet_proto.control.version import PROTOCOL
 
 
@@ -57,6 +58,9 @@ class Failure:
     # It was the first in its attempt, among commands that restart together. Only that one counts for the group.
     ends_attempt: bool = False
     node: str = ""
+    # The last step that its task was known to have made.
+    step: int | None = None
+    resumption: Resumption | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +91,8 @@ class Record:
     next_serial: int = 1
     state: Annotated[lifecycle.State, Field(discriminator="name")] = field(default=lifecycle.Queued())
     restart: Restart = field(default=Restart())
+    resume: Resume = field(default=Resume())
+    goodput: Goodput | None = None
     # When the failures were that count against the budget which commands that restart together share.
     group_failed_at: tuple[float, ...] = ()
     # For each job, the digest of the launch that fills its slots. An edit gets here once it has proved to start.

@@ -1,6 +1,7 @@
 """What the coordinator, the agents and the clients are shown of the record."""
 
-from dataclasses import fields
+import zlib
+from dataclasses import asdict, fields
 from functools import lru_cache
 
 from eagerfleet_operator.spec.model import MAX_TASKS, seconds
@@ -52,6 +53,34 @@ def membership_of(record: Record) -> Membership:
         resets=record.ledger.resets,
     )
     return Membership(record.uid, record.epoch, jobs, slots, settings)
+
+
+def lineage_of(record: Record) -> str:
+    """Changes whenever a held state might no longer fit the group. Empty if the group holds none."""
+    spec = record.spec
+    versions = [
+        (name, job.replicas, record.version_of(name))
+        for name, job in spec.jobs.items()
+        if roles.restarts_together(spec, name)
+    ]
+    if not any(version and version.holds_state for *_, version in versions):
+        return ""
+    return f"{zlib.crc32(repr(sorted((name, size, version and version.digest) for name, size, version in versions)).encode()):08x}"
+
+
+def _resume(record: Record) -> pb.Resume:
+    resume, lineage, folder = record.resume, lineage_of(record), record.spec.state_folder
+    return pb.Resume(
+        lineage=lineage,
+        state=pb.HeldState(**asdict(resume.state)) if resume.state else None,
+        donor=resume.donor,
+        donor_address=next((each.agent_address for each in record.members if each.name == resume.donor), ""),
+        is_for_all=resume.is_for_all,
+        relay=resume.relay,
+        folder=f"{folder.rstrip('/')}/{record.name}-{record.uid}-{lineage}" if folder else "",
+        reads_folder=bool(folder) and not resume.state and not resume.fell_back,
+        writes_folder=not record.is_active,
+    )
 
 
 def admitted(record: Record) -> list[str]:

@@ -7,6 +7,7 @@ import os
 import signal
 
 from eagerfleet_runtime.tasks import race
+from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.runners.base import Runner
 from eagerfleet_worker.agent.runners.turns import group_stopped
 from eagerfleet_worker.agent.state import State
@@ -35,17 +36,25 @@ def handle_signals(state: State, runner: Runner) -> None:
 async def time_to_leave(state: State, runner: Runner) -> None:
     """Returns when an agent that was told to stop may exit. The operator can end this wait, by fencing it."""
     await state.until(lambda: state.report.is_leaving)
+    deadline = Deadline(runner.config.grace_period)
     # A sidecar is told only after its program has ended, and the pod's status waits for it.
     if not state.task or not state.report.incarnation or runner.config.is_sidecar:
-        return
+        return await _state_passed_on(state, deadline)
     if not runner.group:
         log.info("told to stop; serving until a successor has taken over")
         await race(asyncio.sleep(runner.config.grace_period), _ended(state), _abandoned(state))
-        return
+        return None
     await _ended(state)
     # The operator has to hear that this was no loss, or it would kill the peers in the middle of their saves.
     if state.report.attempt:
         await asyncio.sleep(COORDINATOR_SECONDS)
+    await _state_passed_on(state, deadline)
+
+
+async def _state_passed_on(state: State, deadline: Deadline) -> None:
+    """Nobody else may have a state that it holds. The operator fences it as soon as somebody has."""
+    if state.held and state.is_connected:
+        await asyncio.sleep(deadline.left)
 
 
 async def _ended(state: State) -> None:

@@ -12,6 +12,7 @@ from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.peers import Peers
 from eagerfleet_worker.agent.service import Service
 from eagerfleet_worker.agent.state import State
+from eagerfleet_worker.agent.state_keeper import fetch_states, state_handler
 from eagerfleet_worker.agent.uplink import Uplink
 from eagerfleet_worker.common.health import health_handler
 
@@ -38,15 +39,14 @@ async def take_part(state: State, access: Access, host: str, listen: str, health
     health = health_handler(
         {"ready": lambda: is_ready(state), "started": lambda: report.incarnation, "member": lambda: not report.pauses}
     )
-    handlers: Sequence[grpc.GenericRpcHandler] = [health, *Service(token).handlers()]
+    handlers: Sequence[grpc.GenericRpcHandler] = [health, state_handler(state), *Service(token).handlers()]
     server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)
     state.say(agent_address=rpc.join_address(host, server.add_secure_port(listen, tls.presenting(access.identity))))
     if health_port:
         server.add_insecure_port(f"[::]:{health_port}")
     await server.start()
     try:
-        log.info(
-            "exiting: %s", await race(Uplink(state, access.coordinator, token).attend(), Peers(state, token).watch())
-        )
+        uplink = Uplink(state, access.coordinator, token)
+        log.info("exiting: %s", await race(uplink.attend(), Peers(state, token).watch(), fetch_states(state, token)))
     finally:
         await server.stop(0)

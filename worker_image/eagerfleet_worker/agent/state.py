@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from eagerfleet_proto.control.membership import Membership, Task
-from eagerfleet_proto.stubs.control_pb2 import AgentReport, Neighbourhood, Notice, Slot
+from eagerfleet_proto.stubs.control_pb2 import AgentReport, HeldState, Neighbourhood, Notice, Slot, Training
 from eagerfleet_runtime.tasks import woken
+from eagerfleet_worker.agent.memory_file import MemoryFile
 
 T = TypeVar("T")
 
@@ -26,6 +27,8 @@ class State:
         # When something on another node was last heard, on the monotonic clock.
         self.in_touch_at = time.monotonic()
         self.report = AgentReport()
+        # The state that `report.training.held` names.
+        self.held: MemoryFile | None = None
         # Rises with every change of the report.
         self.version = 0
         self._watchers: set[asyncio.Event] = set()
@@ -69,6 +72,16 @@ class State:
             self.report.MergeFrom(AgentReport(**changed))
             self.version += 1
             self.announce()
+
+    def say_of_training(self, **fields: Any) -> None:
+        """Changes that part of the report."""
+        known = {field.name: value for field, value in self.report.training.ListFields()}
+        self.say(training=Training(**known | fields))
+
+    def hold(self, file: MemoryFile | None, name: HeldState | None = None) -> None:
+        """Keeps a script's state in place of any other. With None, keeps none."""
+        self.held = file
+        self.say_of_training(held=name)
 
     def announce(self) -> None:
         """Wakes all that wait, after a change."""

@@ -35,6 +35,8 @@ class End:
     kind: Exit.Kind
     # Continues "its engine ...".
     how: str
+    # It was to stop, and ended before it had any signal.
+    is_unprompted: bool = False
 
 
 def hung(how: str) -> End:

@@ -7,16 +7,18 @@ import os
 import signal
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from eagerfleet_proto.control import variables
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig
 from eagerfleet_proto.tensorflow.serverdef import tf_config
 from eagerfleet_runtime.reservation import Reservation
-from eagerfleet_runtime.tasks import forever, race, tick
+from eagerfleet_runtime.tasks import background, forever, race, tick
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.runners.base import End, Runner, ended_with, hung, new_incarnation
 from eagerfleet_worker.agent.runners.children import Child, Children
+from eagerfleet_worker.agent.runners.hooks import Hooks, variables_for
 from eagerfleet_worker.agent.runners.turns import await_turn, superseded, told_to_stop
 from eagerfleet_worker.agent.state import State
 
@@ -36,6 +38,8 @@ class Command(Runner):
         super().__init__(state, config, host, children)
         self.argv = list(argv)
         self.guard_ports()
+        if config.tracks_steps:
+            self.env |= variables_for(state.member, config, self.env.get("PYTHONPATH"))
         if config.progress_timeout:
             scratch = os.environ.get(variables.SCRATCH) or tempfile.gettempdir()
             self.env[variables.BEAT_FILE] = str(Path(scratch, f"{state.member}.beat"))
@@ -53,27 +57,39 @@ class Command(Runner):
         own = {"TF_CONFIG": tf_config(state.membership, state.task, is_stable=is_stable)}
         if is_stable:
             await _port_free(slot.stable_port)
-        pid = self.group = await self._start(own | {variables.INCARNATION: str(incarnation)})
-        state.say(incarnation=incarnation, engine_pid=pid)
-        try:
-            end: End | None = await race(self._run(pid), superseded(state), self.keep_settled())
-            return end
-        finally:
-            self.group = None
+        hooks = Hooks(state, self.config, incarnation) if self.config.tracks_steps else None
+        async with background() as tasks:
+            if hooks:
+                tasks.start(hooks.serve())
+            pid = self.group = await self._start(own | {variables.INCARNATION: str(incarnation)})
+            state.say(incarnation=incarnation, engine_pid=pid)
+            try:
+                end: End | None = await race(self._run(pid, hooks), superseded(state), self.keep_settled())
+                if hooks:
+                    await hooks.collect()
+                return end
+            finally:
+                self.group = None
 
-    async def _run(self, pid: int) -> End | None:
+    async def _run(self, pid: int, hooks: Hooks | None) -> End | None:
         end: End | None = await race(self._exit(), self.frozen(pid), self._stuck(), told_to_stop(self.state))
-        if not end:
-            await self._terminate(pid)
-        return end
+        if end:
+            return end
+        deadline = Deadline(self.config.grace_period)
+        # With no time at all, the state is still taken before the script is killed.
+        outcome: End | bool | None = (
+            await race(hooks.stop(), self._exit(), asyncio.sleep(deadline.left)) if hooks else False
+        )
+        if outcome is False:
+            await self._terminate(pid, deadline)
+        return replace(outcome, is_unprompted=True) if isinstance(outcome, End) and not outcome.code else None
 
-    async def _terminate(self, group: int) -> None:
+    async def _terminate(self, group: int, deadline: Deadline) -> None:
         """Waits for the whole process group, since a shell around the program dies of SIGTERM at once."""
-        grace = self.config.grace_period
-        log.info("sending SIGTERM to the command, which has %g s to exit", grace)
+        log.info("sending SIGTERM to the command, which has %g s to exit", deadline.seconds)
         # Zero is no group of the command's: it could not be started, and has ended already.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            deadline, number = Deadline(grace), signal.SIGTERM.value
+            number = signal.SIGTERM.value
             while group:
                 os.killpg(group, number)
                 if deadline.has_passed:

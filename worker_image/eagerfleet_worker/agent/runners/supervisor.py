@@ -66,7 +66,7 @@ class Supervisor:
             self._has_been_warm = self._has_been_warm or state.report.is_warm
             await runner.stop()
             tail = await runner.children.output.take_tail()
-            if end and not state.report.is_leaving:
+            if end and (end.is_unprompted or not state.report.is_leaving):
                 is_oom = end.code == SIGKILL_CODE and end.kind != Exit.HUNG and oom_kills() > kills
                 self._record(End(end.code, Exit.OUT_OF_MEMORY, "ran out of memory") if is_oom else end, tail)
             state.say(
@@ -86,6 +86,7 @@ class Supervisor:
             message=f"its {self._runner.noun} {end.how}",
             last_lines=last_lines_of(masked(tail, self._runner.config.secrets, self._runner.env)),
             time=time.time(),
+            is_unprompted=end.is_unprompted,
         )
         if not self._has_been_warm:
             raise NeverStartedError(record)

@@ -1,0 +1,57 @@
+"""What the record keeps about a script's steps, and about the state that its workers hold."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from eagerfleet_proto.stubs.control_pb2 import HeldState
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Held:
+    """Names a state. `HeldState` in control.proto explains the fields."""
+
+    position: int
+    digest: int
+    step: int
+    lineage: str
+
+    @classmethod
+    def of(cls, message: HeldState) -> Self:
+        """From an agent's report."""
+        return cls(message.position, message.digest, message.step, message.lineage)
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """How the group's next attempt, or its present one, gets its state."""
+
+    state: Held | None = None
+    donor: str = ""
+    relay: str = ""
+    is_for_all: bool = False
+    # For all to fetch it.
+    deadline: float | None = None
+    # Why there is no state to resume from, if there should be one.
+    why_not: str = ""
+    # The state that attempts last started from, and how many did.
+    tried: Held | None = None
+    tries: int = 0
+    # Why a replay of that state was given up.
+    fell_back: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Goodput:
+    """The time since the first step, and how much of it was lost."""
+
+    started_at: float
+    seconds_lost: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """How training went on after a failure."""
+
+    source: str
+    steps_redone: int | None
+    seconds: float

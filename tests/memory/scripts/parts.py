@@ -1,0 +1,129 @@
+"""A mirrored training script that is put together from parts. PARTS is a JSON object, and WORK its folder."""
+
+import hashlib
+import json
+import os
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import tensorflow as tf
+
+DEFAULTS = {
+    "loop": "outside",  # outside, inside or fit
+    "restore": "never",  # never, all, or chief: only that restores
+    "steps": 60,
+    "pause": 0.02,
+    "dropout": False,
+    "shuffle_seed": 2,
+    "reads_weights_at": None,
+    "crashes_at": None,
+    "diverges_at": None,
+    "per_call": 1,
+}
+parts = SimpleNamespace(**DEFAULTS | json.loads(os.environ["PARTS"]))
+work, keras, EPOCH = os.environ["WORK"], tf.keras, 10
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+is_chief = strategy.cluster_resolver.task_id == 0
+if parts.shuffle_seed is not None:
+    keras.utils.set_random_seed(1)
+x = np.random.default_rng(0).normal(size=(EPOCH * 32, 8)).astype("f4")
+examples = tf.data.Dataset.from_tensor_slices((x, np.sin(x.sum(1, keepdims=True))))
+# A script that restores starts its data again, so only an order that repeats lets its own restart be exact.
+data = (
+    examples.shuffle(len(x), seed=parts.shuffle_seed, reshuffle_each_iteration=parts.restore == "never")
+    .repeat()
+    .batch(32)
+)
+with strategy.scope():
+    layers = [keras.layers.Dense(32, "tanh"), *[keras.layers.Dropout(0.2)] * parts.dropout, keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input([8]), *layers])
+    optimizer = keras.optimizers.Adam(0.01)
+
+
+def after(step):
+    print("step", step)
+    if step == parts.reads_weights_at:
+        print("norm", float(tf.norm(model.weights[0])))
+    if step == parts.diverges_at and not os.path.exists(f"{work}/diverged"):
+        model.weights[0].assign(model.weights[0] * np.nan)
+    if step == parts.crashes_at and not os.path.exists(f"{work}/cured"):
+        raise RuntimeError("a bug in the script")
+    while os.path.exists(f"{work}/hold") and step >= parts.steps - parts.per_call:
+        time.sleep(0.02)
+    time.sleep(parts.pause)
+
+
+def fit():
+    with strategy.scope():
+        model.compile(optimizer, "mse", steps_per_execution=parts.per_call, metrics=["mae"])
+    callbacks = [
+        keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: after(int(optimizer.iterations.numpy())))
+    ]
+    if parts.restore == "never":
+        callbacks += [
+            keras.callbacks.LearningRateScheduler(lambda _, rate: float(rate) * 0.9),
+            keras.callbacks.ReduceLROnPlateau("val_loss", 0.5, patience=1, min_delta=0.01),
+            keras.callbacks.EarlyStopping("val_loss", patience=1000),
+            keras.callbacks.ModelCheckpoint(
+                f"{work}/best{'' if is_chief else '-not'}.weights.h5", save_best_only=True, save_weights_only=True
+            ),
+        ]
+    else:
+        is_legacy = not hasattr(keras, "ops")
+        callbacks += [
+            keras.callbacks.BackupAndRestore(
+                f"{work}/backup", delete_checkpoint=False, **{"save_before_preemption": False} if is_legacy else {}
+            )
+        ]
+    checks = {
+        "validation_data": tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(32).take(2),
+        "validation_steps": 2,
+    }
+    model.fit(data, epochs=parts.steps // EPOCH, steps_per_epoch=EPOCH, callbacks=callbacks, verbose=0, **checks)
+
+
+def loop():
+    with strategy.scope():
+        optimizer.build(model.trainable_variables)
+        seen = keras.metrics.Mean()
+    manager = tf.train.CheckpointManager(
+        tf.train.Checkpoint(model=model, optimizer=optimizer), f"{work}/checkpoints", 2
+    )
+    if parts.restore == "all" or (parts.restore == "chief" and is_chief):
+        manager.restore_or_initialize()
+
+    def learn(inputs, targets):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(inputs, training=True) - targets)) / strategy.num_replicas_in_sync
+        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables))
+        seen.update_state(loss)
+        return loss
+
+    @tf.function
+    def on_batch(batch):
+        return strategy.run(learn, batch)
+
+    @tf.function
+    def on_iterator(iterator):
+        loss = strategy.run(learn, next(iterator))
+        for _ in tf.range(parts.per_call - 1):
+            loss = strategy.run(learn, next(iterator))
+        return loss
+
+    iterator = iter(strategy.experimental_distribute_dataset(data))
+    while (step := int(optimizer.iterations.numpy())) < parts.steps:
+        loss = on_batch(next(iterator)) if parts.loop == "outside" else on_iterator(iterator)
+        strategy.reduce("SUM", loss, axis=None)
+        step = int(optimizer.iterations.numpy())
+        if step % EPOCH == 0:
+            print("mean loss", float(seen.result()))
+            if is_chief:
+                manager.save(step)
+        after(step)
+
+
+fit() if parts.loop == "fit" else loop()
+print("weights", hashlib.sha256(b"".join(each.tobytes() for each in model.get_weights())).hexdigest()[:16])
+# No worker leaves while another needs it.
+strategy.reduce("SUM", strategy.run(lambda: tf.ones([])), axis=None)
