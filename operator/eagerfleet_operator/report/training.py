@@ -51,7 +51,7 @@ def disagreement(observed: Observed) -> Cause | None:
         if (first.step, first.digest) != (its.step, its.digest):
             return Cause(
                 Reason.WORKERS_DISAGREE,
-                f"{slot.task} began after step {first.step} and {leader.task} after step {its.step}, with different states",
+                f"{slot.task} began after step {first.step} and {leader.task} after {its.step}, with other weights",
             )
     return None
 

@@ -72,7 +72,8 @@ class Condition(Report):
     """A condition, as all Kubernetes resources have them."""
 
     type: str = Field(
-        description="Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched, MemoryRecovery or UpgradeNeeded."
+        description="Ready, Succeeded, Failed, SpecAccepted, RollStuck, NoticesWatched, MemoryRecovery "
+        "or UpgradeNeeded."
     )
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="Why, as one word.")

@@ -48,6 +48,7 @@ def membership_of(record: Record) -> Membership:
     settings = pb.Settings(
         failure_timeout=seconds(spec.failure_timeout),
         node_timeout=seconds(spec.node_timeout or "0s"),
+        resume=_resume(record) if lineage_of(record) else None,
         backoff_limit=spec.backoff_limit,
         restarts_together=spec.restart_scope == "Cluster",
         resets=record.ledger.resets,
@@ -65,7 +66,8 @@ def lineage_of(record: Record) -> str:
     ]
     if not any(version and version.holds_state for *_, version in versions):
         return ""
-    return f"{zlib.crc32(repr(sorted((name, size, version and version.digest) for name, size, version in versions)).encode()):08x}"
+    shape = sorted((name, size, version.digest) for name, size, version in versions if version)
+    return f"{zlib.crc32(repr(shape).encode()):08x}"
 
 
 def _resume(record: Record) -> pb.Resume:

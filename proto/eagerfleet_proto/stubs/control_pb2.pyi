@@ -79,18 +79,103 @@ class Job(_message.Message):
     def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ..., stops_last: bool = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets")
+    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets", "resume")
     FAILURE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_LIMIT_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_TOGETHER_FIELD_NUMBER: _ClassVar[int]
     NODE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     RESETS_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
     failure_timeout: float
     backoff_limit: int
     restarts_together: bool
     node_timeout: float
     resets: int
-    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., node_timeout: _Optional[float] = ..., resets: _Optional[int] = ...) -> None: ...
+    resume: Resume
+    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., node_timeout: _Optional[float] = ..., resets: _Optional[int] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ...) -> None: ...
+
+class HeldState(_message.Message):
+    __slots__ = ("lineage", "position", "digest", "step")
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    lineage: str
+    position: int
+    digest: int
+    step: int
+    def __init__(self, lineage: _Optional[str] = ..., position: _Optional[int] = ..., digest: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+
+class StateChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class Resume(_message.Message):
+    __slots__ = ("lineage", "state", "donor", "donor_address", "is_for_all", "relay", "folder", "reads_folder", "writes_folder")
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DONOR_FIELD_NUMBER: _ClassVar[int]
+    DONOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    IS_FOR_ALL_FIELD_NUMBER: _ClassVar[int]
+    RELAY_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    READS_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    WRITES_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    lineage: str
+    state: HeldState
+    donor: str
+    donor_address: str
+    is_for_all: bool
+    relay: str
+    folder: str
+    reads_folder: bool
+    writes_folder: bool
+    def __init__(self, lineage: _Optional[str] = ..., state: _Optional[_Union[HeldState, _Mapping]] = ..., donor: _Optional[str] = ..., donor_address: _Optional[str] = ..., is_for_all: bool = ..., relay: _Optional[str] = ..., folder: _Optional[str] = ..., reads_folder: bool = ..., writes_folder: bool = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("step", "time", "step_seconds")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    time: float
+    step_seconds: float
+    def __init__(self, step: _Optional[int] = ..., time: _Optional[float] = ..., step_seconds: _Optional[float] = ...) -> None: ...
+
+class Training(_message.Message):
+    __slots__ = ("first", "previous", "held", "trouble", "unable", "fell_back", "fell_back_in")
+    class FirstStep(_message.Message):
+        __slots__ = ("incarnation", "resumed_from", "step", "digest", "remark", "time")
+        INCARNATION_FIELD_NUMBER: _ClassVar[int]
+        RESUMED_FROM_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        DIGEST_FIELD_NUMBER: _ClassVar[int]
+        REMARK_FIELD_NUMBER: _ClassVar[int]
+        TIME_FIELD_NUMBER: _ClassVar[int]
+        incarnation: int
+        resumed_from: str
+        step: int
+        digest: int
+        remark: str
+        time: float
+        def __init__(self, incarnation: _Optional[int] = ..., resumed_from: _Optional[str] = ..., step: _Optional[int] = ..., digest: _Optional[int] = ..., remark: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    UNABLE_FIELD_NUMBER: _ClassVar[int]
+    FELL_BACK_FIELD_NUMBER: _ClassVar[int]
+    FELL_BACK_IN_FIELD_NUMBER: _ClassVar[int]
+    first: Training.FirstStep
+    previous: Progress
+    held: HeldState
+    trouble: str
+    unable: str
+    fell_back: str
+    fell_back_in: int
+    def __init__(self, first: _Optional[_Union[Training.FirstStep, _Mapping]] = ..., previous: _Optional[_Union[Progress, _Mapping]] = ..., held: _Optional[_Union[HeldState, _Mapping]] = ..., trouble: _Optional[str] = ..., unable: _Optional[str] = ..., fell_back: _Optional[str] = ..., fell_back_in: _Optional[int] = ...) -> None: ...
 
 class MembershipUpdate(_message.Message):
     __slots__ = ("uid", "epoch", "base_epoch", "jobs", "slots", "settings")
@@ -147,7 +232,7 @@ class FollowRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Exit(_message.Message):
-    __slots__ = ("number", "attempt", "code", "kind", "message", "last_lines", "time")
+    __slots__ = ("number", "attempt", "code", "kind", "message", "last_lines", "time", "is_unprompted")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         EXITED: _ClassVar[Exit.Kind]
@@ -165,6 +250,7 @@ class Exit(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     LAST_LINES_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
+    IS_UNPROMPTED_FIELD_NUMBER: _ClassVar[int]
     number: int
     attempt: int
     code: int
@@ -172,10 +258,11 @@ class Exit(_message.Message):
     message: str
     last_lines: str
     time: float
-    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+    is_unprompted: bool
+    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ..., is_unprompted: bool = ...) -> None: ...
 
 class AgentReport(_message.Message):
-    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure", "stopped_epoch", "has_state")
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure", "stopped_epoch", "has_state", "training", "progress")
     AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     IS_WARM_FIELD_NUMBER: _ClassVar[int]
@@ -193,6 +280,8 @@ class AgentReport(_message.Message):
     EXPOSURE_FIELD_NUMBER: _ClassVar[int]
     STOPPED_EPOCH_FIELD_NUMBER: _ClassVar[int]
     HAS_STATE_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     agent_address: str
     address: str
     is_warm: bool
@@ -210,7 +299,9 @@ class AgentReport(_message.Message):
     exposure: str
     stopped_epoch: int
     has_state: bool
-    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ..., stopped_epoch: _Optional[int] = ..., has_state: bool = ...) -> None: ...
+    training: Training
+    progress: Progress
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ..., stopped_epoch: _Optional[int] = ..., has_state: bool = ..., training: _Optional[_Union[Training, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
 
 class Sighting(_message.Message):
     __slots__ = ("member", "contact", "report", "is_late", "is_suspect")
@@ -360,7 +451,7 @@ class SecretSources(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[str]] = ..., prefixes: _Optional[_Iterable[str]] = ..., plain_variables: _Optional[_Iterable[str]] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AgentConfig(_message.Message):
-    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges", "grace_period")
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges", "grace_period", "tracks_steps", "holds_state")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -380,6 +471,8 @@ class AgentConfig(_message.Message):
     OPEN_PORTS_FIELD_NUMBER: _ClassVar[int]
     MAY_GAIN_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
     GRACE_PERIOD_FIELD_NUMBER: _ClassVar[int]
+    TRACKS_STEPS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_STATE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     file_roots: _containers.RepeatedScalarFieldContainer[str]
@@ -399,4 +492,6 @@ class AgentConfig(_message.Message):
     open_ports: _containers.RepeatedScalarFieldContainer[int]
     may_gain_privileges: bool
     grace_period: float
-    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ..., grace_period: _Optional[float] = ...) -> None: ...
+    tracks_steps: bool
+    holds_state: bool
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ..., grace_period: _Optional[float] = ..., tracks_steps: bool = ..., holds_state: bool = ...) -> None: ...

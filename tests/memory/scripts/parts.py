@@ -96,7 +96,8 @@ def loop():
     def learn(inputs, targets):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(model(inputs, training=True) - targets)) / strategy.num_replicas_in_sync
-        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables))
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         seen.update_state(loss)
         return loss
 

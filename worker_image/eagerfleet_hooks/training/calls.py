@@ -33,7 +33,8 @@ class Call:
         self.tags = tags = {at: tag for at, tag in tagged if tag and not tag.is_draw_counter}
         self.written = [at for at in tags if at in effects.written]
         self.small = [at for at in self.written if math.prod(tags[at].shape or ()) <= SMALL]
-        self.numbers = [at for at, each in enumerate(inputs) if each.dtype.is_integer and each.shape.rank == 0]
+        numbers = (at for at, each in enumerate(inputs) if each.dtype.is_integer and each.shape.rank == 0)
+        self.numbers = [at for at in numbers if at not in effects.keys]
         weights = [at for at in self.written if tags[at].is_trainable and tags[at].dtype.is_floating]
         self.fingerprinted = sorted(weights, key=lambda at: size_of(tags[at]))[:FINGERPRINTED]
         counters = (at for at in self.small if tags[at].dtype.is_integer and tags[at].shape == ())

@@ -8,7 +8,6 @@ from typing import Any, Callable, NamedTuple
 # The name of the node that counts the draws of the iterator op which depends on it.
 DRAW_COUNTER = "eagerfleet_draw"
 
-_RESOURCE = 20
 # Ops that call functions, and how many of their inputs come before the functions' arguments.
 _CALLS = {"PartitionedCall": 0, "StatefulPartitionedCall": 0, "While": 0, "StatelessWhile": 0}
 _CALLS.update(dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), 1))
@@ -67,6 +66,8 @@ class Effects:
 
     # Positions among its inputs.
     written: set[int] = field(default_factory=set)
+    # The keys of its collectives, which depend on how many ran before it was traced.
+    keys: set[int] = field(default_factory=set)
     draws: list[Draw] = field(default_factory=list)
     has_collective: bool = False
     # It draws numbers from a seeded stream whose position only the kernel knows.
@@ -91,15 +92,13 @@ class Analyser:
             definition, effects = self._definition_of(name), Effects()
             self._known[name] = effects
             nodes = {node.name: node for node in definition.node_def}
-            resources = {
-                each.name: at for at, each in enumerate(definition.signature.input_arg) if each.type == _RESOURCE
-            }
+            arguments = {each.name: at for at, each in enumerate(definition.signature.input_arg)}
 
             def origin(tensor: str) -> int | None:
                 node, _, output = tensor.partition(":")
                 while output and node in nodes and nodes[node].op in _PASSING:
                     node, _, output = nodes[node].input[int(output.rpartition(":")[2])].partition(":")
-                return None if output else resources.get(node)
+                return None if output else arguments.get(node)
 
             for node in nodes.values():
                 self._add(effects, node, nodes, origin)
@@ -116,6 +115,7 @@ class Analyser:
             return
         elif op.startswith("Collective"):
             effects.has_collective = True
+            effects.keys |= {at for at in map(origin, node.input[1:]) if at is not None}
         elif op.startswith(_DRAWS):
             counters = (nodes[each[1:]] for each in node.input if each.startswith("^") and DRAW_COUNTER in each)
             counter = next(
@@ -143,6 +143,7 @@ def _merge(effects: Effects, inner: Effects, origins: list[int | None]) -> None:
     written = {origins[at] for at in inner.written}
     effects.written |= {at for at in written if at is not None}
     effects.draws += [Draw(outer(each.counter), outer(each.iterator), each.node) for each in inner.draws]
+    effects.keys |= {at for at in map(outer, inner.keys) if at is not None}
     effects.has_collective |= inner.has_collective
     effects.has_seeded_stream |= inner.has_seeded_stream
     effects.is_checkpointing |= inner.is_checkpointing

@@ -46,6 +46,7 @@ class Session:
     def around_call(self, name: str, inputs: list[Any], run: Callable[[], Any]) -> Any:
         """Runs a traced function, or answers for it."""
         call = entry = finish = None
+        results: Any = None
         with self._guard():
             call = self._call_for(name, inputs)
             if call and self._handover:
@@ -62,7 +63,7 @@ class Session:
         try:
             if entry and entry.is_end_of_data:
                 raise tf.errors.OutOfRangeError(None, None, "End of sequence")
-            results = results or None if entry else run()
+            results = (results or None) if entry else run()
             return results
         except BaseException as raised:
             results, error = None, raised

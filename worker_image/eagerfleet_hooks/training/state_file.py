@@ -48,7 +48,7 @@ def write(state: State, put: Callable[[Any], object]) -> None:
     }
     text = json.dumps(manifest, default=lambda data: base64.b64encode(data).decode()).encode()
     checksum = 0
-    for piece in (HEADER.pack(MAGIC, FORMAT, len(text)), text, *state.values.values()):
+    for piece in (memoryview(HEADER.pack(MAGIC, FORMAT, len(text)) + text), *state.values.values()):
         checksum = zlib.crc32(piece, checksum)
         put(piece)
     put(CHECKSUM.pack(checksum))

@@ -39,11 +39,12 @@ async def time_to_leave(state: State, runner: Runner) -> None:
     deadline = Deadline(runner.config.grace_period)
     # A sidecar is told only after its program has ended, and the pod's status waits for it.
     if not state.task or not state.report.incarnation or runner.config.is_sidecar:
-        return await _state_passed_on(state, deadline)
+        await _state_passed_on(state, deadline)
+        return
     if not runner.group:
         log.info("told to stop; serving until a successor has taken over")
         await race(asyncio.sleep(runner.config.grace_period), _ended(state), _abandoned(state))
-        return None
+        return
     await _ended(state)
     # The operator has to hear that this was no loss, or it would kill the peers in the middle of their saves.
     if state.report.attempt:

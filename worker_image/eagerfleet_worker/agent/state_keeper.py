@@ -63,7 +63,8 @@ async def _fetch(state: State, token: str, resume: Resume) -> None:
             ):
                 os.write(file.fileno(), chunk.data)
         log.info("fetched the state of step %d from %s", resume.state.step, resume.donor)
-        return state.hold(file, resume.state)
+        state.hold(file, resume.state)
+        return
     await asyncio.sleep(RETRY_SECONDS)
 
 
