@@ -4,6 +4,8 @@ UV := $(BIN)/uv
 # Thousands of short processes are started, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
+# It asks for `tensorflow`, and works with `tensorflow-cpu`.
+LEGACY_KERAS := tf_keras==2.21.0
 # That of users' images, in which the hooks run.
 OLDEST_PYTHON := 3.8
 
@@ -50,6 +52,7 @@ $(UV):
 
 .venv/installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	$(UV) pip install -q --compile-bytecode --python $(BIN)/python --no-deps $(LEGACY_KERAS)
 	touch $@
 
 .venv-oldest/installed: | $(UV)

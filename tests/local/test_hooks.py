@@ -37,7 +37,7 @@ print("python", *sys.version_info[:2], "sees", found)
 
 @pytest.mark.parametrize(
     ("config", "complaint"),
-    [({"protocol": PROTOCOL, "recover_from": "Memory"}, "recover_from"), ({"protocol": PROTOCOL + 1}, "protocol")],
+    [({"protocol": PROTOCOL, "of_tomorrow": True}, "of_tomorrow"), ({"protocol": PROTOCOL + 1}, "protocol")],
 )
 def test_an_agent_refuses_settings_that_it_would_have_to_ignore(tmp_path, config, complaint):
     env = {"EAGERFLEET_AGENT": json.dumps(config), "EAGERFLEET_LAST_WORDS": str(tmp_path / "words")}
