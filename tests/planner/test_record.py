@@ -36,6 +36,8 @@ def as_format_1(record):
     new = json.loads(gzip.decompress(pack(record)))["record"]
     state = new.pop("state")
     assert not any(new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes"))
+    assert not any(new.pop("resume").values())
+    assert (new["spec"].pop("recoverFrom"), new["spec"].pop("trackSteps")) == ("Checkpoint", False)
     assert not any(each.pop(name) for each in new["failures"] for name in ("ends_attempt", "node"))
     assert all(job.pop("restartPolicy") == "OnFailure" for job in new["spec"]["jobs"].values())
     assert not any(new.pop("ledger").values())
@@ -50,7 +52,14 @@ def as_format_1(record):
     for slot in new["slots"]:
         assert not any(
             slot.pop(name)
-            for name in ("successor", "successor_incarnation", "successor_address", "pauses_lifted", "has_had_state")
+            for name in (
+                "successor",
+                "successor_incarnation",
+                "successor_address",
+                "pauses_lifted",
+                "has_had_state",
+                "has_stepped",
+            )
         )
         starts = slot.pop("starts")
         slot |= {"restarts": max(starts - 1, 0), "has_run": starts > 0}
