@@ -5,14 +5,15 @@ import os
 import pytest
 
 from tests.support.kube import PATIENCE, KubeCluster, cordoned, cut_off, shared_folder, with_files
-from tests.support.memory import MEMORY, PARTS, await_step, job, resumption, undisturbed, weights_of
+from tests.support.local import find_task
+from tests.support.memory import MEMORY, PARTS, Limit, await_step, job, resumption, undisturbed, weights_of
 
 
 @pytest.mark.usefixtures("lab")
 def test_fit_goes_through_a_move_and_a_cut_node_to_the_weights_of_an_undisturbed_run(namespace):
-    parts = {"loop": "fit", "steps": 2000, "pause": 0}
+    parts = {"loop": "fit"}
     with shared_folder() as folder:
-        (folder / "hold").touch()
+        limit = Limit(folder)
         worker = job(folder, **parts) | {
             "command": ["python", f"/scripts/{PARTS.name}"],
             "image": os.environ["TENSORFLOW_IMAGE"],
@@ -24,15 +25,21 @@ def test_fit_goes_through_a_move_and_a_cut_node_to_the_weights_of_an_undisturbed
         with cluster:
             cluster.follow_logs()
             await_step(cluster, 3)
-            cluster.move("worker/0", "node3")
+            worker_0 = find_task(cluster.status(), "worker/0")
+            with cordoned("node1", "node2"):
+                cluster.replace("worker/0")
+                cluster.event("Stopping")
+                limit.add(10)
+                cluster.recovered(worker_0, PATIENCE)
             assert resumption(cluster, 1)["resumedFrom"] == "Memory"
             with cut_off("node3"):
+                limit.add(10)
                 failure = resumption(cluster, 2)
             assert (failure["reason"], failure["resumedFrom"], failure["stepsRedone"] <= 1) == (
                 "NodeLost",
                 "Memory",
                 True,
             )
-            (folder / "hold").unlink()
+            limit.lift()
             cluster.stored(lambda status: status["phase"] == "Succeeded", PATIENCE)
             assert weights_of(cluster) == undisturbed(**parts)

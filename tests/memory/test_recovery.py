@@ -7,34 +7,30 @@ import signal
 import pytest
 
 from tests.support.local import manifest
-from tests.support.memory import MEMORY, await_step, job, resumption, strike, undisturbed, weights_of
+from tests.support.memory import MEMORY, Limit, await_step, job, resumption, strike, undisturbed, weights_of
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def held(tmp_path):
-    """While this file is there, the script does not make its last step."""
-    (file := tmp_path / "hold").touch()
-    return file
+def limit(tmp_path):
+    return Limit(tmp_path, 10)
 
 
-def survive(run, held, faults, seed, keras, **parts):
+def survive(run, limit, faults, seed, keras, **parts):
     cluster, chance, failures = (
-        run({"worker": job(held.parent, keras, **parts) | {"spares": 1}}, **MEMORY),
+        run({"worker": job(limit.folder, keras, **parts) | {"spares": 1}}, **MEMORY),
         random.Random(seed),
         0,
     )
-    await_step(cluster, 3)
     for _ in range(faults):
-        cluster.ready()
-        failures += strike(cluster, chance)
+        failures += strike(cluster, chance, limit)
         failure = resumption(cluster, failures)
         assert failure["stepsRedone"] <= parts.get("per_call", 1)
         assert failure["resumedFrom"] == "Memory" or parts.get("restore", "never") != "never"
     status = cluster.status()
     assert (status["memory"]["reason"], 0 < status["progress"]["goodput"] < 1) == ("Holding", True)
-    held.unlink()
+    limit.lift()
     assert weights_of(cluster) == undisturbed(keras, **parts)
     assert not cluster.matches("FellBack|DataOrder")
 
@@ -49,14 +45,14 @@ def survive(run, held, faults, seed, keras, **parts):
     ],
     ids=str,
 )
-def test_a_script_ends_with_the_weights_of_an_undisturbed_run(run, held, keras, parts):
-    survive(run, held, 2, len(keras) + len(parts), keras, steps=100, **parts)
+def test_a_script_ends_with_the_weights_of_an_undisturbed_run(run, limit, keras, parts):
+    survive(run, limit, 2, len(keras) + len(parts), keras, steps=60, **parts)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize(("keras", "loop"), [("keras 3", "outside"), ("tf_keras", "fit")])
-def test_ten_faults_change_no_bit(run, held, keras, loop):
-    survive(run, held, 10, 1, keras, loop=loop, steps=300)
+def test_ten_faults_change_no_bit(run, limit, keras, loop):
+    survive(run, limit, 10, 1, keras, loop=loop, steps=220)
 
 
 @pytest.mark.parametrize(
@@ -67,62 +63,67 @@ def test_ten_faults_change_no_bit(run, held, keras, loop):
     ],
     ids=str,
 )
-def test_what_a_replay_cannot_answer_falls_back_and_ends_right(run, held, parts, why):
-    cluster = run({"worker": job(held.parent, steps=30, **parts)}, **MEMORY | {"backoffLimit": 0})
+def test_what_a_replay_cannot_answer_falls_back_and_ends_right(run, limit, parts, why):
+    cluster = run({"worker": job(limit.folder, steps=30, **parts)}, **MEMORY | {"backoffLimit": 0})
     await_step(cluster, 5)
     cluster.kill("worker/1")
     assert resumption(cluster, 1)["resumedFrom"] == "Nothing"
-    held.unlink()
+    limit.lift()
     assert weights_of(cluster) == undisturbed(steps=30, **parts)
     assert cluster.matches(f"FellBack.*{why}") and cluster.matches("StartedOver")
     assert len({match[0] for match in cluster.matches(r"norm .*")}) <= 1
 
 
-def test_a_state_that_the_script_crashes_from_or_that_is_not_finite_is_dropped(run, held):
-    cluster = run({"worker": job(held.parent, steps=30, crashes_at=5, diverges_at=8)}, **MEMORY)
+def test_a_state_that_the_script_crashes_from_or_that_is_not_finite_is_dropped(run, limit):
+    cluster = run({"worker": job(limit.folder, steps=30, crashes_at=5, diverges_at=8)}, **MEMORY)
     cluster.wait_for_line("FellBack.*failed before from the state of step 5", 300)
-    (held.parent / "cured").touch()
-    await_step(cluster, 12)
-    (held.parent / "diverged").touch()
+    (limit.folder / "cured").touch()
+    await_step(cluster, 10)
+    (limit.folder / "diverged").touch()
     cluster.kill("worker/0")
     cluster.wait_for_line("FellBack.*is not finite")
-    held.unlink()
+    limit.lift()
     assert weights_of(cluster) == undisturbed(steps=30)
 
 
-def test_the_state_outlasts_all_workers_going_at_once_and_a_suspension(run, held):
+def test_the_state_outlasts_all_workers_going_at_once_and_a_suspension(run, limit):
     worker, spec = (
-        job(held.parent, steps=300) | {"preload": None, "gracePeriod": "1h"},
-        MEMORY | {"stateFolder": str(held.parent / "states")},
+        job(limit.folder, steps=60) | {"preload": None, "gracePeriod": "1h"},
+        MEMORY | {"stateFolder": str(limit.folder / "states")},
     )
     cluster = run({"worker": worker}, options=["--watch"], **spec)
     await_step(cluster, 3)
     for task in cluster.status()["tasks"]:
         cluster.kill(f"worker/{task['index']}", signal.SIGTERM)
+    limit.add(10)
     assert (resumption(cluster, 2)["resumedFrom"], len(cluster.matches("fetched the state")) >= 2) == ("Memory", True)
     for is_suspended, phase in ((True, "Suspended"), (False, "Ready")):
-        (draft := held.parent / "draft").write_text(
+        (draft := limit.folder / "draft").write_text(
             json.dumps(manifest({"worker": worker}, suspend=is_suspended, **spec))
         )
-        draft.replace(held.parent / "cluster.json")
+        draft.replace(limit.folder / "cluster.json")
+        cluster.wait(lambda status: status["phase"] != "Ready")
+        limit.add(10)
         cluster.wait(lambda status, phase=phase: status["phase"] == phase)
     cluster.wait_for_line("Resumed.*from memory", 300, count=2)
-    held.unlink()
-    assert weights_of(cluster) == undisturbed(steps=300)
-    assert not list(held.parent.glob("states/*/*"))
+    limit.lift()
+    assert weights_of(cluster) == undisturbed(steps=60)
+    assert not list(limit.folder.glob("states/*/*"))
 
 
-def test_without_seeds_training_goes_on_and_the_data_order_is_said_to_be_lost(run, held):
-    cluster = run({"worker": job(held.parent, steps=30, shuffle_seed=None)}, **MEMORY)
+def test_without_seeds_training_goes_on_and_the_data_order_is_said_to_be_lost(run, limit):
+    cluster = run({"worker": job(limit.folder, steps=30, shuffle_seed=None)}, **MEMORY)
     await_step(cluster, 3)
     cluster.kill("worker/0")
+    limit.add(10)
     assert resumption(cluster, 1)["resumedFrom"] == "Memory"
-    held.unlink()
+    limit.lift()
     assert weights_of(cluster) and cluster.matches("DataOrder")
 
 
-def test_steps_are_counted_without_memory_and_workers_that_disagree_are_not_ready(run, held):
-    cluster = run({"worker": job(held.parent, steps=10_000, restore="chief")}, restartScope="Cluster", trackSteps=True)
+def test_steps_are_counted_without_memory_and_workers_that_disagree_are_not_ready(run, limit):
+    cluster = run({"worker": job(limit.folder, steps=10_000, restore="chief")}, restartScope="Cluster", trackSteps=True)
+    limit.lift()
     await_step(cluster, 15)
     assert cluster.wait(lambda status: status.get("progress", {}).get("stepSeconds"))["progress"]["step"] > 0
     cluster.kill("worker/1")
@@ -139,7 +140,7 @@ def test_another_strategy_gets_the_default_recovery_and_says_so(run):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 40))])
-def test_any_script_made_of_the_parts_ends_right_by_replay_or_by_falling_back(run, held, seed):
+def test_any_script_made_of_the_parts_ends_right_by_replay_or_by_falling_back(run, limit, seed):
     chance = random.Random(seed)
     keras, loop = chance.choice(["keras 3", "tf_keras", "tensorflow 2.15"]), chance.choice(["outside", "inside", "fit"])
     restore = chance.choice(["never", "all"])
@@ -149,14 +150,12 @@ def test_any_script_made_of_the_parts_ends_right_by_replay_or_by_falling_back(ru
         "per_call": 1 if loop == "outside" else chance.choice([1, 2, 5]),
         "dropout": restore == "never" and chance.random() < 0.4,
         "reads_weights_at": chance.choice([None, None, 10]),
-        "steps": 80,
+        "steps": 60,
     }
-    cluster, failures = run({"worker": job(held.parent, keras, **parts) | {"spares": 1}}, **MEMORY), 0
-    for step in sorted(chance.sample(range(1, 40), 2)):
-        await_step(cluster, step)
-        cluster.ready()
-        failures += strike(cluster, chance)
+    cluster, failures = run({"worker": job(limit.folder, keras, **parts) | {"spares": 1}}, **MEMORY), 0
+    for _ in range(2):
+        failures += strike(cluster, chance, limit)
         failure = resumption(cluster, failures)
         assert failure["stepsRedone"] <= parts["per_call"] or cluster.matches("FellBack")
-    held.unlink()
+    limit.lift()
     assert weights_of(cluster) == undisturbed(keras, **parts)

@@ -22,6 +22,22 @@ KERASES = {
 MEMORY = {"restartScope": "Cluster", "recoverFrom": "Memory", "failureTimeout": "3s", "backoffLimit": 100}
 
 
+class Limit:
+    """The step at which the script waits."""
+
+    def __init__(self, folder, step=15):
+        self.folder, self.step = folder, 0
+        self.add(step)
+
+    def add(self, steps):
+        self.step += steps
+        (draft := self.folder / "limit.new").write_text(str(self.step))
+        draft.replace(self.folder / "limit")
+
+    def lift(self):
+        (self.folder / "limit").unlink()
+
+
 def job(folder, keras="keras 3", **parts):
     python, env, preload = KERASES[keras]
     env = env | {"PARTS": json.dumps(parts), "WORK": str(folder), "TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -59,10 +75,13 @@ def await_step(cluster, step):
     )
 
 
-def strike(cluster, chance):
-    """One fault of a random kind. Returns how many failures it makes."""
+def strike(cluster, chance, limit):
+    """One fault of a random kind, while the script makes steps. Returns how many failures it makes."""
+    await_step(cluster, limit.step)
+    cluster.ready()
+    limit.add(10)
     task = f"worker/{chance.randrange(2)}"
-    time.sleep(chance.random() * 0.1)
+    time.sleep(chance.random() * 0.15)
     kind = chance.choice(["pod", "program", "frozen", "notice", "replace", "twice"])
     if kind == "replace":
         cluster.replace(task)
@@ -80,4 +99,5 @@ def strike(cluster, chance):
             cluster.recovered(old)
             task = f"worker/{chance.randrange(2)}"
         cluster.kill(task)
+    limit.add(10)
     return 2 if kind == "twice" else 1

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,6 +42,14 @@ with strategy.scope():
     optimizer = keras.optimizers.Adam(0.01)
 
 
+def limit():
+    """The test keeps the script from running ahead of its faults."""
+    try:
+        return int(Path(work, "limit").read_text())
+    except FileNotFoundError:
+        return float("inf")
+
+
 def after(step):
     print("step", step)
     if step == parts.reads_weights_at:
@@ -49,7 +58,7 @@ def after(step):
         model.weights[0].assign(model.weights[0] * np.nan)
     if step == parts.crashes_at and not os.path.exists(f"{work}/cured"):
         raise RuntimeError("a bug in the script")
-    while os.path.exists(f"{work}/hold") and step >= parts.steps - parts.per_call:
+    while step >= limit():
         time.sleep(0.02)
     time.sleep(parts.pause)
 
