@@ -22,7 +22,7 @@ PYTHON = ".venv/bin/python -m"
 UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd clusters.eagerfleet.dev"
 # The command, the file that it leaves in build/, and the number of turns.
 PARTS = {
-    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 5),
+    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 3),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 3),
     "engine": (f"{PYTHON} benchmarks.eager", None, 2),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),

@@ -111,6 +111,19 @@ def test_the_state_outlasts_all_workers_going_at_once_and_a_suspension(run, limi
     assert not list(limit.folder.glob("states/*/*"))
 
 
+@pytest.mark.parametrize("restore", ["model", "chief"])
+def test_a_script_whose_own_restart_is_wrong_ends_right(run, limit, restore):
+    """One leaves the optimizer out of its checkpoint, and in the other only the chief restores."""
+    cluster = run({"worker": job(limit.folder, steps=30, restore=restore)}, **MEMORY)
+    limit.add(5)
+    await_step(cluster, 15)
+    cluster.kill("worker/0")
+    limit.add(5)
+    assert resumption(cluster, 1)["resumedFrom"] == "Memory"
+    limit.lift()
+    assert weights_of(cluster) == undisturbed(steps=30, restore=restore)
+
+
 def test_without_seeds_training_goes_on_and_the_data_order_is_said_to_be_lost(run, limit):
     cluster = run({"worker": job(limit.folder, steps=30, shuffle_seed=None)}, **MEMORY)
     await_step(cluster, 3)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 DEFAULTS = {
     "loop": "outside",  # outside, inside or fit
-    "restore": "never",  # never, all, or chief: only that restores
+    "restore": "never",  # never, all, model: without the optimizer, or chief: only that restores
     "steps": 60,
     "pause": 0.02,
     "dropout": False,
@@ -96,10 +96,12 @@ def loop():
     with strategy.scope():
         optimizer.build(model.trainable_variables)
         seen = keras.metrics.Mean()
+    position = tf.Variable(0, trainable=False, name="position")
+    saved = {"model": model, "position": position} | ({} if parts.restore == "model" else {"optimizer": optimizer})
     manager = tf.train.CheckpointManager(
-        tf.train.Checkpoint(model=model, optimizer=optimizer), f"{work}/checkpoints", 2
+        tf.train.Checkpoint(**saved), f"{work}/checkpoints", 2
     )
-    if parts.restore == "all" or (parts.restore == "chief" and is_chief):
+    if parts.restore in ("all", "model") or (parts.restore == "chief" and is_chief):
         manager.restore_or_initialize()
 
     def learn(inputs, targets):
@@ -122,10 +124,10 @@ def loop():
         return loss
 
     iterator = iter(strategy.experimental_distribute_dataset(data))
-    while (step := int(optimizer.iterations.numpy())) < parts.steps:
+    while int(position) < parts.steps:
         loss = on_batch(next(iterator)) if parts.loop == "outside" else on_iterator(iterator)
         strategy.reduce("SUM", loss, axis=None)
-        step = int(optimizer.iterations.numpy())
+        step = int(position.assign_add(parts.per_call))
         if step % EPOCH == 0:
             print("mean loss", float(seen.result()))
             if is_chief:
