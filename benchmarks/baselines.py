@@ -16,7 +16,7 @@ from eagerfleet_hooks import channel
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 ours, theirs = socket.socketpair()
 config = channel.Configure("0.0.0.0", 2222, random.getrandbits(62), "m", [], [])
-ours.sendall(channel.encode(config) + sys.argv[1].encode())
+ours.sendall(channel.encode(config) + channel.encode(channel.Admit(["0.0.0.0/0"])) + sys.argv[1].encode())
 os.environ[channel.DESCRIPTOR] = str(theirs.fileno())
 sys.exit(subprocess.call([sys.executable, "-m", "eagerfleet_worker.numpy_engine"], pass_fds=[theirs.fileno()]))
 """

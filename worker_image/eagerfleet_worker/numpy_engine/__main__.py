@@ -11,6 +11,9 @@ from eagerfleet_worker.numpy_engine import collective_ops, copies, variable_crea
 from eagerfleet_worker.numpy_engine.agent_link import AgentLink
 from eagerfleet_worker.numpy_engine.eager.engine import Engine
 
+# Nearly every client begins with these. A spare loads their families while it waits, and not during a recovery.
+FIRST_OPS = ("Identity", "AddV2", "VarHandleOp")
+
 
 def main() -> None:
     """Starts the engine, and follows the agent's messages."""
@@ -27,6 +30,8 @@ def main() -> None:
     variable_creation.install(engine)
     engine.start()
     link.report_serving()
+    for op in FIRST_OPS:
+        engine.host.kernels.lookup(op)
     gc.freeze()
     with suppress(ConnectionError):
         link.follow(engine.take_seat, engine.admission.admit, engine.render_metrics)
