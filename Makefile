@@ -18,7 +18,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 3
 
 integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m "slow and not soak"
 
 api: .venv/installed
 	NODES=0 tools/on-cluster $(BIN)/pytest -m api tests/api

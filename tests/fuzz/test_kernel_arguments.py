@@ -40,6 +40,7 @@ def small_task(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_task")
+@pytest.mark.slow
 def test_every_kernel():
     faults = []
     for op, case in CASES.items():

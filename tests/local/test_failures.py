@@ -64,6 +64,7 @@ def test_a_stopped_engine_is_restarted_and_whoever_waits_on_it_is_told(run):
     assert (find_task(status, "worker/0")["pid"], status["failures"][0]["reason"]) == (old["pid"], "Hung")
 
 
+@pytest.mark.slow
 def test_a_busy_engine_is_left_alone_and_a_deadlocked_one_is_not(run, tmp_path):
     (tmp_path / "trouble.py").write_text(textwrap.dedent(KERNELS))
     cluster = run({"worker": {"kernels": ["trouble"], "env": {"PYTHONPATH": str(tmp_path)}}}, failureTimeout="2s")
@@ -122,6 +123,7 @@ def test_a_lost_coordinator_is_replaced_and_nothing_else(run, number):
         assert value.numpy() == 2
 
 
+@pytest.mark.slow
 def test_when_all_fall_silent_at_once_the_brake_holds_and_those_that_stay_silent_are_replaced_later(run):
     cluster = run({"worker": {"replicas": 2}}, failureTimeout="3s")
     first = cluster.ready()

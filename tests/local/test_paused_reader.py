@@ -7,6 +7,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from eagerfleet_runtime.outlet import MAX_BACKLOG_BYTES
 from tests.support.local import EAGERFLEET, Remote, find_task, manifest
 from tests.support.waiting import eventually
@@ -14,11 +16,13 @@ from tests.support.waiting import eventually
 LINES = (MAX_BACKLOG_BYTES + (4 << 20)) // 10_000
 # Prints more than `run` queues. A file appears once one line has had to wait for twice the progress timeout.
 TALKER = f"""
-import os, signal, sys
-signal.signal(signal.SIGALRM, lambda *_: open(sys.argv[1], "w").close())
+import sys, threading
 for number in range({LINES}):
-    signal.alarm(2)
+    # No alarm: a signal cuts a blocked write short, and unbuffered Python drops the rest.
+    timer = threading.Timer(2, lambda: open(sys.argv[1], "w").close())
+    timer.start()
     print("line", number, "x" * 10_000)
+    timer.cancel()
 """
 
 
@@ -46,6 +50,7 @@ def test_repairs_go_on_and_every_line_arrives(tmp_path):
         assert (process.wait(60), numbers) == (0, [str(number) for number in range(LINES)])
 
 
+@pytest.mark.slow
 def test_a_signal_ends_it(tmp_path):
     with unread(tmp_path) as (process, _):
         process.send_signal(signal.SIGINT)

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from eagerfleet_operator.planner import coordinator, copies, grace, losses, moves, restarts, retiring, rolls, starting
+from eagerfleet_operator.planner import coordinator, copies, grace, losses, moves, restarts, retiring, starting
 from eagerfleet_operator.planner.actions import Create, Delete
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.state import lifecycle
@@ -222,6 +222,12 @@ def simulate(seed, faults=50):
     return world.states_seen
 
 
+@pytest.mark.parametrize("seed", range(len(SHAPES)))
+def test_invariants_hold_for_each_shape(seed):
+    simulate(seed, faults=25)
+
+
+@pytest.mark.slow
 def test_invariants_hold_through_every_state():
     seen = {state for seed in SEEDS for state in simulate(seed)}
     assert seen == {
@@ -241,6 +247,11 @@ def one_witness_is_enough(draft, member, is_braking):
     return Cause(Reason.SILENT, "") if draft.observed.contact(member.name) == CONTACT_SILENT else None
 
 
+def roll_only_the_first(draft, move, step=moves._step):
+    if move.task.number == 0 or move.cause.reason is not Reason.ROLLED:
+        step(draft, move)
+
+
 PLANTED = {
     "a healthy task was replaced": [(losses, "_judge_agent", one_witness_is_enough)],
     "epochs rise": [(Draft, "has_changed_membership", lambda _: False)],
@@ -254,13 +265,11 @@ PLANTED = {
     "copies at risk": [(copies, "have_settled", lambda _: True)],
     "two programs write for one slot": [(losses, "_may_still_run", lambda *_: False)],
     "a program had no time to save": [(grace, "_has_ended", lambda *_: True)],
-    "two versions run in one group": [
-        (rolls, "_rolls_with_group", lambda *_: False),
-        (moves, "_worth_a_restart", lambda *_: None),
-    ],
+    "two versions run in one group": [(moves, "holds_group", lambda _: False), (moves, "_step", roll_only_the_first)],
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("invariant", PLANTED)
 def test_a_fault_planted_in_the_planner_is_caught(monkeypatch, invariant):
     for patch in PLANTED[invariant]:

@@ -39,7 +39,7 @@ FAULTS = [
     ("{jobs: {worker: {command: [x]}}, stateFolder: /states}", "spec.stateFolder", "Memory"),
     ("{jobs: {worker: {}}, nodeTimeout: 11s}", "spec.nodeTimeout", "between"),
     ("{jobs: {worker: {}}, nodeTimeout: 100ms}", "spec.nodeTimeout", "between"),
-    ("{jobs: {worker: {gracePeriod: 30}}}", "spec.jobs.worker.gracePeriod", "10s"),
+    ("{jobs: {worker: {gracePeriod: soon}}}", "spec.jobs.worker.gracePeriod", "10s"),
     ("{jobs: {worker: {}}, restartScope: cluster}", "spec.restartScope", "did you mean 'Cluster'"),
     ("{jobs: {worker: {}}, gang: {scheduler: scheduler-plugins, queue: q}}", "spec.gang", "Volcano"),
 ]

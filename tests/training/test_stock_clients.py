@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.support.local import find_task
 
@@ -27,6 +28,7 @@ print(b.device, b.numpy().tolist(), c.device, c.numpy().tolist())
 """
 
 
+@pytest.mark.slow
 def test_tensorflow_parses_our_serverdef_and_multiplies_on_numpy_and_tensorflow_tasks(run):
     cluster = run({"worker": {"replicas": 2}, "stock": {"engine": "tensorflow", "spares": 1}})
     (spare,) = cluster.ready()["spares"]
