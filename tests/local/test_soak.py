@@ -82,7 +82,9 @@ def test_random_faults_under_a_working_client(run, count):
             is_over.set()
         assert working.result(150) >= 20
     assert epochs == sorted(epochs)
-    eventually(lambda: len(cluster.processes()) == 9, what="the coordinator, and four agents with their engines")
+    eventually(
+        lambda: len(cluster.processes()) == 10, what="the janitor, the coordinator, and four agents with their engines"
+    )
     eventually(lambda: pipes_and_connections() <= held, what="no leaked pipe or socket")
 
 
