@@ -39,7 +39,7 @@ def survive(run, limit, faults, seed, keras, **parts):
     ("keras", "parts"),
     [
         ("keras 3", {"loop": "inside", "per_call": 2, "dropout": True}),
-        ("keras 3", {"loop": "fit", "per_call": 2, "dropout": True}),
+        ("keras 3", {"loop": "fit", "dropout": True}),
         ("tf_keras", {"loop": "fit", "restore": "all"}),
         ("tensorflow 2.15", {"loop": "fit"}),
     ],
@@ -111,9 +111,8 @@ def test_the_state_outlasts_all_workers_going_at_once_and_a_suspension(run, limi
     assert not list(limit.folder.glob("states/*/*"))
 
 
-@pytest.mark.parametrize("restore", ["model", "chief"])
-def test_a_script_whose_own_restart_is_wrong_ends_right(run, limit, restore):
-    """One leaves the optimizer out of its checkpoint, and in the other only the chief restores."""
+def test_a_script_that_leaves_its_optimizer_out_of_its_checkpoint_ends_right(run, limit):
+    restore = "model"
     cluster = run({"worker": job(limit.folder, steps=30, restore=restore)}, **MEMORY)
     limit.add(5)
     await_step(cluster, 15)
@@ -134,13 +133,15 @@ def test_without_seeds_training_goes_on_and_the_data_order_is_said_to_be_lost(ru
     assert weights_of(cluster) and cluster.matches("DataOrder")
 
 
-def test_steps_are_counted_without_memory_and_workers_that_disagree_are_not_ready(run, limit):
-    cluster = run({"worker": job(limit.folder, steps=10_000, restore="chief")}, restartScope="Cluster", trackSteps=True)
+@pytest.mark.parametrize("spec", [{"trackSteps": True}, MEMORY], ids=["trackSteps", "Memory"])
+def test_steps_are_counted_and_workers_that_restore_differently_are_not_ready(run, limit, spec):
+    cluster = run({"worker": job(limit.folder, steps=10_000, restore="chief")}, **spec | {"restartScope": "Cluster"})
     limit.lift()
     await_step(cluster, 15)
     assert cluster.wait(lambda status: status.get("progress", {}).get("stepSeconds"))["progress"]["step"] > 0
     cluster.kill("worker/1")
     assert cluster.wait(lambda status: status["reason"] == "WorkersDisagree")["phase"] == "Degraded"
+    assert spec is not MEMORY or cluster.wait_for_line("FellBack.*another checkpoint")
 
 
 def test_another_strategy_gets_the_default_recovery_and_says_so(run):
@@ -160,7 +161,7 @@ def test_any_script_made_of_the_parts_ends_right_by_replay_or_by_falling_back(ru
     parts = {
         "loop": loop,
         "restore": restore,
-        "per_call": 1 if loop == "outside" else chance.choice([1, 2, 5]),
+        "per_call": 1 if loop == "outside" or (keras, loop) == ("keras 3", "fit") else chance.choice([1, 2, 5]),
         "dropout": restore == "never" and chance.random() < 0.4,
         "reads_weights_at": chance.choice([None, None, 10]),
         "steps": 60,

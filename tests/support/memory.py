@@ -19,7 +19,7 @@ KERASES = {
     "tf_keras": (sys.executable, {"TF_USE_LEGACY_KERAS": "1"}, ["tensorflow", "tf_keras"]),
     "tensorflow 2.15": (OLDEST, {}, ["tensorflow", "keras"]),
 }
-MEMORY = {"restartScope": "Cluster", "recoverFrom": "Memory", "failureTimeout": "3s", "backoffLimit": 100}
+MEMORY = {"restartScope": "Cluster", "recoverFrom": "Memory", "failureTimeout": "3s", "backoffLimit": 20}
 
 
 class Limit:

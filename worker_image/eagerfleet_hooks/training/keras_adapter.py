@@ -29,10 +29,10 @@ def watch_saves(module: ModuleType) -> None:
 
 def mend_fit(trainer: Any) -> None:
     """Makes Keras 3's `fit` work across workers, where it tries to average structures and scalars along an axis."""
-    owner = getattr(trainer, "TensorFlowTrainer", None)
+    owner: Any = getattr(trainer, "TensorFlowTrainer", None) or getattr(trainer, "Trainer", None)
     if not hasattr(owner, "_maybe_symbolic_build") or not hasattr(trainer, "reduce_per_replica"):
         return
-    tf, build, reduce = trainer.tf, trainer.TensorFlowTrainer._maybe_symbolic_build, trainer.reduce_per_replica
+    tf, build, reduce = trainer.tf, owner._maybe_symbolic_build, trainer.reduce_per_replica
 
     def has_workers(strategy: Any) -> bool:
         return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
@@ -53,4 +53,4 @@ def mend_fit(trainer: Any) -> None:
             return tf.nest.map_structure(lambda each: strategy.reduce("MEAN", each, axis=None), values)
         return reduce(values, strategy, reduction)
 
-    trainer.TensorFlowTrainer._maybe_symbolic_build, trainer.reduce_per_replica = build_locally, reduce_logs
+    owner._maybe_symbolic_build, trainer.reduce_per_replica = build_locally, reduce_logs

@@ -40,6 +40,11 @@ class Replay:
         """Whether the script has caught up."""
         return not self._left
 
+    @property
+    def shared_calls_left(self) -> int:
+        """Each takes new keys for its collectives even if it is skipped, so all workers must skip as many."""
+        return sum(each.site.is_shared for each in self._left)
+
     def answer_call(self, call: Call, inputs: list[Any]) -> Entry:
         """Leaves iterators and small variables as the call did, and returns its entry."""
         entry = self._take(call.key, f"`{call.title}`")

@@ -201,7 +201,7 @@ class Session:
                 replay = Replay(state, task, call, start)
         except Exception as error:
             why = str(error) if isinstance(error, CannotReplayError) else f"the hooks failed: {error!r}"
-        own = [state.position, state.digest, replay.is_over] if replay else [0, 0, False]
+        own = [state.position, state.digest, replay.shared_calls_left] if replay else [0, 0, 0]
         if replay and not replay.is_over:
             handover.incoming = path, channel.Held(state.position, state.digest, state.step, "")
         is_agreed = all(each == own for each in adapter.gather(own))
@@ -213,7 +213,9 @@ class Session:
             return
         handover.incoming = None
         assert self._started
-        why = why or ("" if is_agreed else "another worker could not take up the state")
+        why = why or (
+            "" if is_agreed else "another worker could not take up the state, or starts from another checkpoint"
+        )
         self._started = channel.Started(self._started.resumed_from, self._started.step, self._started.digest, why)
 
     def _catch_up(self) -> None:
