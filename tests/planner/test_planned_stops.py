@@ -1,7 +1,10 @@
 """Grace periods, notices, rolls and dead nodes, on simulated time."""
 
+from dataclasses import replace
+
 import pytest
 
+from eagerfleet_operator.planner import plan
 from eagerfleet_operator.state.reasons import Cause, Reason
 from tests.planner.world import TIMEOUT, World
 
@@ -109,3 +112,14 @@ def test_a_dead_node_takes_the_node_timeout_once(has_coordinator):
     world.cut_nodes = {home if has_coordinator else next(node for node in "abc" if node != home)}
     assert restarts(world.run(1.5)) == {0}
     world.until(lambda: restarts(world) == {1}, seconds=3)
+
+
+@pytest.mark.parametrize(("reason", "phase"), [(Reason.KILLED, "Stopping"), (Reason.DELETED, "Saving")])
+def test_a_pod_that_ends_while_its_agent_is_still_heard_is_a_loss_unless_it_was_deleted_by_force(reason, phase):
+    world = group()
+    member, pods = world.slot("worker/0").member, dict(world.observed.pods)
+    pods[member] = replace(pods[member], ending=Cause(reason, ""))
+    assert (
+        plan(world.now, world.spec, replace(world.observed, record=world.record, pods=pods)).record.restart.phase
+        == phase
+    )

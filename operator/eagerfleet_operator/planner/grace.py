@@ -6,7 +6,7 @@ from dataclasses import replace
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.state import roles
 from eagerfleet_operator.state.members import Grace, Slot
-from eagerfleet_operator.state.reasons import Cause
+from eagerfleet_operator.state.reasons import Cause, Reason
 
 # The shortest grace period of a deletion that still waits for the pod's node.
 FORCED_SECONDS = 1
@@ -54,6 +54,10 @@ def follow(draft: Draft) -> None:
 def is_running_on(draft: Draft, slot: Slot) -> bool:
     """Whether the slot's agent says that its command runs, as it does for a moment after a forced deletion."""
     report, launch = draft.observed.report(slot.member), draft.launch_in(slot)
+    pod = draft.observed.pods.get(slot.member)
+    # Any other ending is that of its processes, and the report is merely older.
+    if pod and pod.ending and pod.ending.reason not in (Reason.DELETED, Reason.EVICTED):
+        return False
     return bool(report and report.incarnation) and launch.is_command and not launch.runs_entrypoint
 
 
