@@ -22,9 +22,9 @@ PYTHON = ".venv/bin/python -m"
 UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd clusters.eagerfleet.dev"
 # The command, the file that it leaves in build/, and the number of turns.
 PARTS = {
-    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 3),
-    "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 3),
-    "engine": (f"{PYTHON} benchmarks.eager", None, 2),
+    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 2),
+    "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
+    "engine": (f"{PYTHON} benchmarks.eager", None, 1),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }

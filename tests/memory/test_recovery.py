@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import sys
 
 import pytest
 
@@ -148,7 +149,7 @@ def test_another_strategy_gets_the_default_recovery_and_says_so(run):
     program = (
         "import tensorflow as tf, time; w = tf.Variable(0.); tf.function(lambda: w.assign_add(1))(); time.sleep(600)"
     )
-    cluster = run({"worker": {"command": ["python", "-c", program]}}, **MEMORY)
+    cluster = run({"worker": {"command": [sys.executable, "-c", program]}}, **MEMORY)
     status = cluster.wait(lambda status: status["memory"]["reason"] == "Unable" and "progress" in status)
     assert ("no MultiWorkerMirroredStrategy" in status["memory"]["message"], status["progress"]["step"]) == (True, 1)
 
