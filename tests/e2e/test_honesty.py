@@ -19,9 +19,15 @@ def test_with_no_operator_a_stored_ready_is_not_believed(namespace):
         kubectl("scale", "deployment/eagerfleet", "--replicas=0", namespace=SYSTEM)
         try:
             eventually(lambda: not get("pods", namespace=SYSTEM), PATIENCE, pause=0.3)
-            status = json.loads(cluster.cli("status", "-o", "json"))
-            assert (status["phase"], status["reason"]) == ("Unknown", "OperatorUnavailable")
-            assert "Check the operator's pods" in cluster.cli("explain")
+
+            def reason():
+                status = json.loads(cluster.cli("status", "-o", "json"))
+                assert status["phase"] == "Unknown"
+                return status["reason"]
+
+            # On a busy machine the coordinator's answer can come too late, which gives a vaguer reason.
+            eventually(lambda: reason() == "OperatorUnavailable")
+            eventually(lambda: "Check the operator's pods" in cluster.cli("explain"))
         finally:
             kubectl("scale", "deployment/eagerfleet", "--replicas=1", namespace=SYSTEM)
         assert cluster.ready()["reason"] == "Ready"

@@ -207,7 +207,8 @@ class KubeCluster(Remote, Output):
 @contextlib.contextmanager
 def shared_folder():
     """A folder that the lab's pods may write to, through `with_files`."""
-    with tempfile.TemporaryDirectory() as folder:
+    # Pods may still be writing when the test is over.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.chmod(folder, 0o777)
         yield Path(folder)
 
