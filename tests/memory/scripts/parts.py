@@ -98,9 +98,7 @@ def loop():
         seen = keras.metrics.Mean()
     position = tf.Variable(0, trainable=False, name="position")
     saved = {"model": model, "position": position} | ({} if parts.restore == "model" else {"optimizer": optimizer})
-    manager = tf.train.CheckpointManager(
-        tf.train.Checkpoint(**saved), f"{work}/checkpoints", 2
-    )
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(**saved), f"{work}/checkpoints", 2)
     if parts.restore in ("all", "model") or (parts.restore == "chief" and is_chief):
         manager.restore_or_initialize()
 
