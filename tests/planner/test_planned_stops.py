@@ -123,3 +123,15 @@ def test_a_pod_that_ends_while_its_agent_is_still_heard_is_a_loss_unless_it_was_
         plan(world.now, world.spec, replace(world.observed, record=world.record, pods=pods)).record.restart.phase
         == phase
     )
+
+
+@pytest.mark.parametrize("head_start", [0, 1, 2, 4])
+def test_entrypoints_that_finish_their_saves_at_different_times_restart_once(head_start):
+    world = World({"worker": {"engine": "command", "replicas": 2}}, restartScope="Cluster").until_ready()
+    world.save_seconds = 3
+    world.evict(world.holder("worker/0"))
+    world.run(1).save_seconds += head_start
+    world.holder("worker/1").ends_at = world.now + world.save_seconds
+    created = len(world.created)
+    assert restarts(world.until(lambda: restarts(world) != {0}).until_ready()) == {1}
+    assert len(world.created) - created <= 2

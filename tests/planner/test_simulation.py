@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from eagerfleet_operator.planner import coordinator, copies, grace, losses, moves, restarts, retiring, starting
+from eagerfleet_operator.planner import coordinator, copies, grace, losses, moves, restarts, retiring, seating, starting
 from eagerfleet_operator.planner.actions import Create, Delete
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.state import lifecycle
@@ -72,6 +72,9 @@ class CheckedWorld(World):
         assert not self.unseated & set(holders), "a fenced member came back"
         holding = {each.name for each in after.members if each.state is MemberState.HOLDING and not each.is_coordinator}
         assert holding == set(holders), "those that hold a slot are Holding, and no others"
+        if before.restart.phase is after.restart.phase is RestartPhase.SAVING:
+            seated = set(holders) - {slot.member for slot in before.slots}
+            assert not any(self.started[name].launch.runs_entrypoint for name in seated), "a save is prolonged"
         for slot in before.slots:
             if slot.member and slot.member not in holders:
                 self.unseated.add(slot.member)
@@ -261,6 +264,7 @@ PLANTED = {
     ],
     "healthy coordinators are replaced": [(coordinator, "_is_silence_confirmed", lambda *_: True)],
     "it runs without leave": [(starting, "retire", lambda *_: None)],
+    "a save is prolonged": [(seating, "_may_be_filled", lambda _, slot: not slot.fatal_failure)],
     "stops end": [(retiring, "forget_stopped", lambda _: None)],
     "copies at risk": [(copies, "have_settled", lambda _: True)],
     "two programs write for one slot": [(losses, "_may_still_run", lambda *_: False)],

@@ -8,12 +8,13 @@ from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
+from eagerfleet_operator.state.record import RestartPhase
 from eagerfleet_proto.control import restart_budget
 
 
 def fill_vacancies(draft: Draft) -> None:
     """Seats a warm standby in each vacant slot whose back-off is over."""
-    vacant = [slot for slot in draft.active_slots() if not slot.member and not slot.fatal_failure]
+    vacant = [slot for slot in draft.active_slots() if not slot.member and _may_be_filled(draft, slot)]
     warm = warm_standbys(draft) if vacant else {}
     # Each takes the standby that was made for it, before any takes another.
     for takes_any in (False, True):
@@ -47,6 +48,12 @@ def seat(draft: Draft, slot: Slot, member: Member) -> None:
     exits = max((end.number for end in report.exits), default=0)
     draft.put(draft.slots[slot.task].seated(member, draft.node_of(member), exits))
     engines.adopt(draft, draft.slots[slot.task], report)
+
+
+def _may_be_filled(draft: Draft, slot: Slot) -> bool:
+    """An entrypoint that joined a saving group would be told to stop and be replaced, and so prolong the save."""
+    is_saving = draft.record.restart.phase is RestartPhase.SAVING and draft.is_in_group(slot)
+    return not slot.fatal_failure and not (is_saving and draft.launch_in(slot).runs_entrypoint)
 
 
 def _fits(draft: Draft, member: Member, slot: Slot, takes_any: bool) -> bool:
