@@ -139,3 +139,39 @@ def test_keepers_of_a_small_cluster_can_be_replaced(run, replicas):
         cluster.recovered(old)
         cluster.coordinator().kill()
         assert keys.list() == {"done": b"yes"}
+
+
+@pytest.mark.parametrize("are_keepers_lost", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_first_writes_that_the_operator_never_heard_of_are_not_lost_silently(run, are_keepers_lost):
+    cluster = run({"ps": {"replicas": 2}})
+    status, operator = cluster.ready(), psutil.Process(cluster.process.pid)
+    tasks = [find_task(status, name) for name in ("ps/0", "ps/1")] if are_keepers_lost else []
+    with cluster.connect() as context, coordinate(cluster) as keys:
+        coordinator = cluster.coordinator()
+        operator.suspend()
+        try:
+            keys.insert("done", "yes")
+            open_variable(context, "total").assign_add(5)
+            for victim in (coordinator, *(psutil.Process(task["pid"]) for task in tasks)):
+                victim.kill()
+        finally:
+            operator.resume()
+        for task in tasks:
+            cluster.recovered(task)
+        if not are_keepers_lost:
+            assert (keys.list(), open_variable(context, "total").numpy()) == ({"done": b"yes"}, 5)
+            return
+        with pytest.raises(ef.CoordinationError, match="reset"):
+            keys.list()
+        with pytest.raises(ef.VariableLostError, match="reset"):
+            open_variable(context, "total")
+        keys.reset_lost()
+        assert (keys.list(), open_variable(context, "total", 1).numpy()) == ({}, 1)
+
+
+def test_a_cluster_that_is_known_to_have_no_data_loses_none(run):
+    cluster = run({"ps": {"replicas": 2}})
+    cluster.ready()
+    lose_at_once(cluster, "ps/0", "ps/1", coordinator=True)
+    with cluster.connect() as context, coordinate(cluster) as keys:
+        assert (keys.list(), open_variable(context, "total", 1).numpy()) == ({}, 1)

@@ -13,15 +13,17 @@ from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted, membership_of
 from eagerfleet_proto import rpc
 from eagerfleet_proto.control import tokens
-from eagerfleet_proto.control.contact import contact_after, is_suspect
+from eagerfleet_proto.control.contact import contact_after, is_suspect, record_seconds
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.probe import Reach, probe
 from eagerfleet_runtime.tasks import Background, forever, race, tick, woken
+from eagerfleet_runtime.timing import Deadline
 
 REDIAL_SECONDS = 0.05
+BACKLOG_SECONDS = 1.0
 MAX_QUEUED = 128
 
 
@@ -57,8 +59,15 @@ class Link:
         self._has_news = asyncio.Event()
         self._has_stream = False
         self._silence = 0.0
+        self._current = Deadline(0)
+        self._backlog: Deadline | None = None
         self._tasks = tasks
         self._dialling, self._timing = tasks.start(self._dial()), tasks.start(self._keep_time())
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the coordinator has been heard too lately to have given up waiting for the record."""
+        return not self._current.has_passed
 
     def push(self, record: Record) -> None:
         """Sends a record. Only one that has been committed may be sent."""
@@ -138,6 +147,7 @@ class Link:
 
     async def _listen(self, call: Any) -> None:
         async for message in call:
+            self._note_hearing()
             if not self._has_stream:
                 self.sightings = {}
             has_news = any(
@@ -156,6 +166,13 @@ class Link:
                 self.keepers = frozenset(message.keepers.members)
             if has_news or message.requests or message.HasField("ledger") or message.HasField("keepers"):
                 self._changed.set()
+
+    def _note_hearing(self) -> None:
+        # What arrives first after a stall may be old, and the rest may be lost with the connection.
+        if self._has_stream and not self.is_current and not self._backlog:
+            self._backlog = Deadline(BACKLOG_SECONDS)
+        if not self._has_stream or not self._backlog or self._backlog.has_passed:
+            self._current, self._backlog = Deadline(record_seconds(self._membership.heartbeat)), None
 
     def _keep(self, call: pb.KeeperCall) -> None:
         kept = self._table.claim(call.claim) if call.HasField("claim") else self._table.keep(call.keep)

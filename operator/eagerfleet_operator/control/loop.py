@@ -147,6 +147,7 @@ class _Loop:
             coordinator=contact,
             sightings=sightings,
             ledger=link.ledger if link else None,
+            is_ledger_current=link is not None and link.is_current,
             keepers=link.keepers if link and contact == CONTACT_HEARD else None,
             answering=answering & self._prober.those(Reach.ANSWERS),
             unanswering=self._prober.those(Reach.SILENT),

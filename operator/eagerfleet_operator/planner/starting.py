@@ -57,10 +57,11 @@ def _stop(draft: Draft, state: Stopping) -> None:
     for member in list(draft.members.values()):
         if not (member.is_coordinator and draft.observed.is_local):
             retire(draft, member.name, cause)
-    if draft.record.ledger.has_keys and not draft.observed.is_local:
+    if not draft.observed.is_local:
         # Every program starts afresh, and inserts its keys again. A variable's value cannot be made again so.
-        draft.warn(cause.reason, "the Cluster's keys go with its tasks")
-        draft.record = replace(draft.record, ledger=replace(draft.record.ledger, has_keys=False, are_keys_lost=False))
+        if draft.record.ledger.has_keys:
+            draft.warn(cause.reason, "the Cluster's keys go with its tasks")
+        draft.record = replace(draft.record, ledger=draft.record.ledger.without_keys())
 
 
 def _has_stopped(draft: Draft, may_run: bool) -> bool:

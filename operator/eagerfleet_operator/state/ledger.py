@@ -1,6 +1,6 @@
 """What the record remembers of a Cluster's keys and variables, so that their loss cannot pass for a fresh start."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 from eagerfleet_proto.stubs import control_pb2 as pb
@@ -18,6 +18,8 @@ class Ledger:
     are_names_lost: bool = False
     lost_variables: tuple[str, ...] = ()
     resets: int = 0
+    may_have_keys: bool = False
+    may_have_variables: bool = False
 
     @classmethod
     def of(cls, message: pb.Ledger) -> Self:
@@ -29,6 +31,14 @@ class Ledger:
     def to_message(self) -> pb.Ledger:
         """As the coordinator is sent it."""
         return pb.Ledger(**asdict(self))
+
+    def doubted(self) -> Self:
+        """After the loss of a coordinator whose last word may not have reached us."""
+        return replace(self, may_have_keys=not self.has_keys, may_have_variables=not self.has_variables)
+
+    def without_keys(self) -> Self:
+        """After the keys were dropped on purpose."""
+        return replace(self, has_keys=False, are_keys_lost=False, may_have_keys=False)
 
     @property
     def losses(self) -> str:

@@ -54,6 +54,8 @@ class Observed:
     sightings: Mapping[str, Sighting] = field(default_factory=dict)
     # The latest from that coordinator, once it has found the keys.
     ledger: Ledger | None = None
+    # That coordinator was heard so lately that it has acknowledged no write of which the ledger knows nothing.
+    is_ledger_current: bool = False
     # The members that the keys rely on. None until that coordinator has said.
     keepers: frozenset[str] | None = None
     # What the operator's own probes found, for members that are out of touch.

@@ -12,6 +12,11 @@ MIN_LATE_SECONDS = 2.0
 SUSPECT, PAUSE, KNOCK = 0.25, 0.65, 0.75
 
 
+def record_seconds(heartbeat: float) -> float:
+    """How long a first write waits for the record. An operator that was in touch that lately knows of all data."""
+    return heartbeat + 2.0
+
+
 def is_suspect(silence: float, node_timeout: float) -> bool:
     """Whether to knock at the node of a peer that was last heard `silence` seconds ago."""
     return silence >= SUSPECT * node_timeout

@@ -332,20 +332,24 @@ class KnockAnswer(_message.Message):
     def __init__(self, is_answered: bool = ...) -> None: ...
 
 class Ledger(_message.Message):
-    __slots__ = ("has_keys", "has_variables", "are_keys_lost", "are_names_lost", "lost_variables", "resets")
+    __slots__ = ("has_keys", "has_variables", "are_keys_lost", "are_names_lost", "lost_variables", "resets", "may_have_keys", "may_have_variables")
     HAS_KEYS_FIELD_NUMBER: _ClassVar[int]
     HAS_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     ARE_KEYS_LOST_FIELD_NUMBER: _ClassVar[int]
     ARE_NAMES_LOST_FIELD_NUMBER: _ClassVar[int]
     LOST_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     RESETS_FIELD_NUMBER: _ClassVar[int]
+    MAY_HAVE_KEYS_FIELD_NUMBER: _ClassVar[int]
+    MAY_HAVE_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     has_keys: bool
     has_variables: bool
     are_keys_lost: bool
     are_names_lost: bool
     lost_variables: _containers.RepeatedScalarFieldContainer[str]
     resets: int
-    def __init__(self, has_keys: bool = ..., has_variables: bool = ..., are_keys_lost: bool = ..., are_names_lost: bool = ..., lost_variables: _Optional[_Iterable[str]] = ..., resets: _Optional[int] = ...) -> None: ...
+    may_have_keys: bool
+    may_have_variables: bool
+    def __init__(self, has_keys: bool = ..., has_variables: bool = ..., are_keys_lost: bool = ..., are_names_lost: bool = ..., lost_variables: _Optional[_Iterable[str]] = ..., resets: _Optional[int] = ..., may_have_keys: bool = ..., may_have_variables: bool = ...) -> None: ...
 
 class KeeperCall(_message.Message):
     __slots__ = ("id", "claim", "keep", "answer")

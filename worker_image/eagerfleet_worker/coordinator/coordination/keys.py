@@ -19,8 +19,11 @@ def normalize(key: str, *, may_be_root: bool = False) -> str:
 
 def refuse_if_lost(table: Table) -> None:
     """Raises DATA_LOSS from the loss of the keys until their reset."""
-    if ledger.read(table).are_keys_lost:
+    known = ledger.read(table)
+    if known.are_keys_lost:
         raise Refusal(Code.DATA_LOSS, f"the keys were lost with the coordinator and its keepers; {ledger.HOW_TO_RESET}")
+    if known.may_have_keys:
+        raise Refusal(Code.DATA_LOSS, f"there may have been keys: {ledger.UNRECORDED}; {ledger.HOW_TO_RESET}")
 
 
 def insert(table: Table, key: str, value: bytes, *, overwrite: bool) -> None:

@@ -10,12 +10,18 @@ from eagerfleet_proto.stubs.control_pb2 import Ledger
 from eagerfleet_worker.coordinator.coordination.table import KEYS, NOTES, VARIABLES, Table
 
 PLACE = (NOTES, "ledger")
+UNRECORDED = "the coordinator and its keepers were lost while the operator was out of touch with them"
 HOW_TO_RESET = "to go on without, call `reset_lost()` on `ef.coordinate()`, or run `eagerfleet reset-lost`"
 
 
 def read(table: Table) -> Ledger:
     """The table's ledger, which is empty in a new Cluster."""
     return Ledger.FromString(table[NOTES].get(PLACE[1], b""))
+
+
+def is_blank(ledger: Ledger) -> bool:
+    """Whether the Cluster has certainly had no data."""
+    return not (ledger.has_keys or ledger.has_variables or ledger.may_have_keys or ledger.may_have_variables)
 
 
 @contextmanager
@@ -32,6 +38,8 @@ def note_loss(table: Table, recorded: Ledger) -> None:
     with changing(table) as ledger:
         ledger.has_keys = ledger.are_keys_lost = ledger.has_keys or recorded.has_keys
         ledger.has_variables = ledger.are_names_lost = ledger.has_variables or recorded.has_variables
+        ledger.may_have_keys |= recorded.may_have_keys
+        ledger.may_have_variables |= recorded.may_have_variables
         ledger.resets = max(ledger.resets, recorded.resets)
 
 
@@ -42,9 +50,10 @@ def reset(table: Table) -> None:
             for key in reversed(table.keys_below("")):
                 table.delete(KEYS, key)
             ledger.has_keys = ledger.are_keys_lost = False
-        if ledger.has_variables:
+        if ledger.has_variables or ledger.may_have_variables:
             for name in list(table[VARIABLES]):
                 table.delete(VARIABLES, name)
             ledger.has_variables = ledger.are_names_lost = False
             ledger.ClearField("lost_variables")
             ledger.resets += 1
+        ledger.may_have_keys = ledger.may_have_variables = False

@@ -8,9 +8,6 @@ from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Keepers, Kept,
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.coordinator.coordination.signals import Signals
 
-# How long a change of the ledger waits for the record. An operator that is down must not stop writes.
-RECORD_SECONDS = 2.0
-
 
 class OperatorLine:
     """Has the operator record the ledger, and carries the calls to its copy of the table."""
@@ -82,9 +79,9 @@ class OperatorLine:
             self._answers[call.id] = call.answer
             self._signals.wake("answer")
 
-    def report(self, ledger: Ledger) -> None:
-        """Sends the ledger to be recorded."""
-        self._ledger, self._is_ledger_due, self._patience = ledger, True, Deadline(RECORD_SECONDS)
+    def report(self, ledger: Ledger, patience: float) -> None:
+        """Sends the ledger to be recorded. Writes wait that many seconds at most, since the operator may be down."""
+        self._ledger, self._is_ledger_due, self._patience = ledger, True, Deadline(patience)
         self.on_news()
 
     async def await_record(self) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 import grpc
 
 from eagerfleet_proto.control import tokens
+from eagerfleet_proto.control.contact import record_seconds
 from eagerfleet_proto.control.coordination_rpc import CLAIM, KEEP
 from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.stubs.coordination_pb2 import ClaimRequest, Keepers, Kept, TableUpdate
@@ -153,7 +154,7 @@ class Store:
         self._shared_version = self._safe_version = -1
         if not keepers.have_all_writes(answers):
             ledger.note_loss(self.table, self._operator.recorded)
-        self._operator.report(ledger.read(self.table))
+        self._report_ledger()
         listed = keepers.listed_in(newest).members
         self._relied_on, self._list_version = set(listed), newest.version
         self._choose_keepers(former=[agent for agent in answers if agent.member in listed])
@@ -191,8 +192,10 @@ class Store:
                 claim.cancel()
 
     def _is_new(self, answers: dict[Agent, Kept]) -> bool:
-        recorded = self._operator.recorded
-        return len(answers) > 1 and not (keepers.newest(answers).term or recorded.has_keys or recorded.has_variables)
+        return len(answers) > 1 and not keepers.newest(answers).term and ledger.is_blank(self._operator.recorded)
+
+    def _report_ledger(self) -> None:
+        self._operator.report(ledger.read(self.table), record_seconds(self._membership.heartbeat))
 
     async def _claim(self, agent: Agent, term: int) -> Kept:
         async with self._dial(agent) as call:
@@ -262,7 +265,7 @@ class Store:
         if place[0] in (KEYS, VARIABLES) or place == ledger.PLACE:
             self._data_version = self.table.version
         if place == ledger.PLACE:
-            self._operator.report(ledger.read(self.table))
+            self._report_ledger()
         for copy in self._copies.values():
             copy.stale[place] = None
         self._signals.wake("change")

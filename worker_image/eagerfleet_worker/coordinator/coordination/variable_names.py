@@ -37,8 +37,9 @@ def _check_wanted(table: Table, note: VariableNote) -> None:
     if listed not in (None, uid):
         _mark(table, name, is_lost=True)
         raise Refusal(Code.DATA_LOSS, f"it existed, and all its copies were lost; {ledger.HOW_TO_RESET}")
-    if not note.uid and ledger.read(table).are_names_lost:
-        why = "the Cluster had variables with copies, and has lost the list of their names"
+    known = ledger.read(table)
+    if not note.uid and (known.are_names_lost or known.may_have_variables):
+        why = "the list of the variables' names is lost" if known.are_names_lost else ledger.UNRECORDED
         raise Refusal(Code.DATA_LOSS, f"it may have existed: {why}; {ledger.HOW_TO_RESET}")
     table.check_room(VARIABLES, name, uid)
 
