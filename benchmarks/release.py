@@ -24,7 +24,7 @@ UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd c
 PARTS = {
     "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 2),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
-    "engine": (f"{PYTHON} benchmarks.eager", None, 1),
+    "engine": (f"{PYTHON} benchmarks.eager", None, 3),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }

@@ -19,13 +19,13 @@ class Authority:
     """Issues the tokens of callers and the identities of servers."""
 
     def __init__(self, key: str) -> None:
-        self._key = key
+        self.key = key
         # Ed25519 signs without randomness, so every operator arrives at the same certificate and the same tokens.
         self._signer = ed25519.Ed25519PrivateKey.from_private_bytes(tokens.derive(key, "authority"))
 
     def token(self, subject: str) -> str:
         """The token of a member, of the operator or of clients."""
-        return tokens.mint(self._key, subject, self._certificate)
+        return tokens.mint(self.key, subject, self._certificate)
 
     def identity(self, name: str) -> str:
         """A new private key, and a certificate that it belongs to a member or to the coordinator, both in PEM."""

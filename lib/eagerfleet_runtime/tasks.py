@@ -118,9 +118,12 @@ async def forever() -> NoReturn:
 
 async def woken(event: asyncio.Event, timeout: float | None) -> bool:
     """Waits for the event and clears it. False if the time ran out first."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await event.wait()
+    if timeout is None:
+        await event.wait()
+    else:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await event.wait()
     was_set = event.is_set()
     event.clear()
     return was_set

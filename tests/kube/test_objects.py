@@ -14,6 +14,7 @@ from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import ports
+from eagerfleet_runtime.authority import Authority
 
 METADATA = {"namespace": "team", "name": "demo", "uid": "uid", "labels": {"cost": "a"}}
 OWNER = Owner.of(
@@ -125,7 +126,7 @@ ALL = {ports.COORDINATOR, ports.AGENT, ports.ENGINE, ports.FIRST_STABLE, 45678, 
 )
 def test_the_network_policy_admits_each_flow_that_must_pass_and_no_other(source, open_ports):
     clients = [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "notebooks"}}}]
-    made = supporting_objects(OWNER, record(networkPolicy={"clients": clients}), "key", "system")
+    made = supporting_objects(OWNER, record(networkPolicy={"clients": clients}), Authority("key"), "system")
     (policy,) = (content["spec"] for place, content in made.items() if place.kind == "NetworkPolicy")
     for covered in (pod(), pod(index=None), pod(name=COORDINATOR)):
         assert policy["podSelector"]["matchLabels"].items() <= covered["metadata"]["labels"].items()

@@ -7,6 +7,7 @@ Run as a module, it hosts the pods of a label selector.
 import asyncio
 import base64
 import contextlib
+import functools
 import json
 import secrets
 import sys
@@ -28,6 +29,9 @@ from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.coordinator.server import serving
 
 Object = dict[str, Any]
+
+# Real agents find their tokens and certificates ready in their Secrets.
+_authority = functools.cache(Authority)
 
 # For a job or the coordinator: no scheduler takes its pods, which leaves them to this module.
 UNSCHEDULED = {"template": {"spec": {"schedulerName": "none"}}}
@@ -89,7 +93,7 @@ class Nodes:
         state.say(address="127.0.0.1:1", is_warm=True, incarnation=secrets.randbits(62) + 1)
         try:
             await self.report(pod, "127.0.0.1", {"running": {"startedAt": timestamp(time.time())}})
-            authority = Authority(key)
+            authority = _authority(key)
             access = Access(
                 f"{host}:{ports.COORDINATOR}", authority.token(state.member), authority.identity(state.member)
             )

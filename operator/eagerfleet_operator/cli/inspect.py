@@ -9,12 +9,9 @@ from typing import Annotated, Any
 
 import typer
 from google.protobuf import text_format
-from rich.console import Console
-from rich.live import Live
 
 from eagerfleet import Error
 from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task, targeting
-from eagerfleet_operator.cli.render import status_view, timeline_view
 from eagerfleet_operator.cli.target import Target
 from eagerfleet_operator.report.advice import explanation
 from eagerfleet_operator.spec.documents import BadInputError
@@ -40,11 +37,6 @@ class ServerDefFormat(enum.StrEnum):
     tf_config = "tf-config"
 
 
-def _console() -> Console:
-    # In a pipe, nothing is folded to a width that nobody has.
-    return Console(width=None if sys.stdout.isatty() else 1000)
-
-
 def _changes(target: Target) -> Iterator[dict[str, Any]]:
     last: dict[str, Any] = {}
     while last.get("phase") not in ("Succeeded", "Failed"):
@@ -61,19 +53,16 @@ def status(
     context: Context = None,
 ) -> None:
     """Show the Cluster and its tasks."""
-    console = _console()
+    # Not at the top, where every command would load the library for tables.
+    from eagerfleet_operator.cli.render import show_statuses
+
     with targeting(name, namespace, context) as target:
         statuses = _changes(target) if watch else [target.status()]
-        if output is StatusFormat.table and watch and console.is_terminal:
-            with Live(console=console, auto_refresh=False) as live:
-                for each in statuses:
-                    live.update(status_view(each), refresh=True)
+        if output is StatusFormat.table:
+            show_statuses(statuses, is_live=watch)
             return
         for each in statuses:
-            if output is StatusFormat.json:
-                print(json.dumps(each), flush=True)
-            else:
-                console.print(status_view(each))
+            print(json.dumps(each), flush=True)
 
 
 def explain(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
@@ -84,8 +73,10 @@ def explain(name: Name = None, namespace: Namespace = None, context: Context = N
 
 def timeline(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
     """List the latest failures, and how long each took to repair."""
+    from eagerfleet_operator.cli.render import show_timeline
+
     with targeting(name, namespace, context) as target:
-        _console().print(timeline_view(target.status()))
+        show_timeline(target.status())
 
 
 def serverdef(

@@ -1,8 +1,11 @@
 """A Cluster's status, for people."""
 
+import sys
+from collections.abc import Iterable
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
@@ -45,3 +48,25 @@ def timeline_view(status: dict[str, Any]) -> RenderableType:
         back = f"{failure['recoverySeconds']:.2f} s" if "recoverySeconds" in failure else "-"
         table.add_row(*map(Text, (failure["time"], failure["task"], failure["reason"], back, failure["message"])))
     return table
+
+
+def show_statuses(statuses: Iterable[dict[str, Any]], *, is_live: bool) -> None:
+    """Prints each status. On a terminal, a live one takes the place of the last."""
+    console = _console()
+    if is_live and console.is_terminal:
+        with Live(console=console, auto_refresh=False) as live:
+            for each in statuses:
+                live.update(status_view(each), refresh=True)
+    else:
+        for each in statuses:
+            console.print(status_view(each))
+
+
+def show_timeline(status: dict[str, Any]) -> None:
+    """Prints the status's failures."""
+    _console().print(timeline_view(status))
+
+
+def _console() -> Console:
+    # In a pipe, nothing is folded to a width that nobody has.
+    return Console(width=None if sys.stdout.isatty() else 1000)

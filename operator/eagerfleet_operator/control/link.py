@@ -18,7 +18,7 @@ from eagerfleet_proto.control.membership import Membership
 from eagerfleet_proto.control.table_copy import TableCopy
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_runtime import tls
-from eagerfleet_runtime.probe import Reach, probe
+from eagerfleet_runtime.knock import is_open
 from eagerfleet_runtime.tasks import Background, forever, race, tick, woken
 from eagerfleet_runtime.timing import Deadline
 
@@ -126,7 +126,7 @@ class Link:
     async def _dial(self) -> None:
         while True:
             timeout = self._membership.settings.failure_timeout / 2
-            is_refusing = await probe(self._address, self._token, tls.COORDINATOR, timeout) is Reach.REFUSES
+            is_refusing = await is_open(self._address, timeout) is False
             if is_refusing != self.is_refusing:
                 self.is_refusing = is_refusing
                 self._changed.set()
@@ -150,7 +150,7 @@ class Link:
             self._note_hearing()
             if not self._has_stream:
                 self.sightings = {}
-            has_news = any(
+            has_news = self._changed.is_set() or any(
                 _without_progress(each) != _without_progress(self.sightings.get(each.member))
                 for each in message.sightings
             )

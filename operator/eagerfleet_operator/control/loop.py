@@ -16,6 +16,7 @@ from eagerfleet_operator.control.requests import Requests
 from eagerfleet_operator.planner import plan
 from eagerfleet_operator.report.tasks import details
 from eagerfleet_operator.spec.model import Spec, seconds
+from eagerfleet_operator.state.members import MemberState
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note
 from eagerfleet_operator.state.record import Record
@@ -31,6 +32,7 @@ IDLE_SECONDS = 30.0
 # Steps do not wake the loop, so status catches up with them this often.
 PROGRESS_SECONDS = 10.0
 MAX_GATHER_SECONDS = 0.25
+GATHER_SECONDS_PER_STARTER, MAX_STARTERS_COUNTED = 0.002, 500
 MIN_CLOCK_STEP_SECONDS = 1.0
 
 
@@ -81,9 +83,11 @@ class _Loop:
         self._clock_offset += observed.clock_step
         self._describe(decided.departing)
         self._actions.want(decided.actions, decided.record)
-        # This lets the new epoch go out first. In a large Cluster, it also lets reports gather for the next pass.
-        await asyncio.sleep(min(2 * planning_seconds, MAX_GATHER_SECONDS))
-        self._report(now, spec, replace(observed, record=decided.record), decided.notes)
+        # This lets the new epoch go out first, and reports gather for the next.
+        await woken(self._prober.found_dead, _gathering_seconds(decided.record, planning_seconds))
+        if decided.record is not observed.record:
+            observed = replace(observed, record=decided.record)
+        self._report(now, spec, observed, decided.notes)
         longest = (
             FIRST_CONTACT_SECONDS
             if self._reporter.is_waiting
@@ -129,6 +133,7 @@ class _Loop:
 
     def _observe(self, clock_step: float) -> Observed:
         link, record, backend = self._link, self._record, self._backend
+        self._prober.found_dead.clear()
         answering = self._prober.those(Reach.ANSWERS)
         if link and link.contact == CONTACT_SILENT and answering and not self._is_answered:
             link.try_again()
@@ -169,3 +174,9 @@ class _Loop:
     ) -> None:
         if status := self._reporter.report(now, spec, observed, notes, standstill):
             self._requests.answer(lambda: self._backend.describe(observed.record, status) | details(observed))
+
+
+def _gathering_seconds(record: Record, planning_seconds: float) -> float:
+    """Each epoch costs every member a message and an answer, so members that start by the hundred share few."""
+    starters = min(sum(member.state is MemberState.STARTING for member in record.members), MAX_STARTERS_COUNTED)
+    return min(2 * planning_seconds, MAX_GATHER_SECONDS) + GATHER_SECONDS_PER_STARTER * starters

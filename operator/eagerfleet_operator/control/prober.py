@@ -40,6 +40,8 @@ class Prober:
     """Probes members again and again, and wakes the loop when an outcome changes."""
 
     def __init__(self, token: str, changed: asyncio.Event, tasks: Background) -> None:
+        # Set when a member is found dead, so that its repair waits for nothing.
+        self.found_dead = asyncio.Event()
         self._token = token
         self._changed = changed
         self._tasks = tasks
@@ -68,4 +70,6 @@ class Prober:
             if reach is not self._found.get(member):
                 self._found[member] = reach
                 self._changed.set()
+                if reach is Reach.REFUSES:
+                    self.found_dead.set()
             await asyncio.sleep(backoff.next())

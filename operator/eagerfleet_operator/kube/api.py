@@ -1,9 +1,10 @@
 """Calls to the API server, as plain JSON. Paging, throttling and the meaning of errors are handled here alone."""
 
 import asyncio
+import contextlib
 import json
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -16,9 +17,10 @@ from eagerfleet_operator.state.reasons import Reason
 Object = dict[str, Any]
 
 TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3, sock_read=10)
-MAX_CONNECTIONS = 64
+# Each takes a third of a MiB. New pods can be held up by admission webhooks, so they may not have them all.
+MAX_CONNECTIONS, MAX_NEW_PODS = 32, 24
 MAX_MESSAGE_LENGTH = 600
-PAGE_SIZE = 500
+PAGE_SIZE = 100
 MAX_THROTTLED_TRIES = 4
 MAX_RETRY_AFTER_SECONDS = 8
 
@@ -71,6 +73,7 @@ class Api:
             context.load_cert_chain(configuration.cert_file, configuration.key_file)
         connector = aiohttp.TCPConnector(ssl=context, limit=MAX_CONNECTIONS)
         self._session = aiohttp.ClientSession(connector=connector, timeout=TIMEOUT)
+        self._pod_turns = asyncio.Semaphore(MAX_NEW_PODS)
 
     async def close(self) -> None:
         """Closes the connections."""
@@ -87,17 +90,21 @@ class Api:
 
     async def list(self, path: str, **query: str) -> Object:
         """A whole collection as of one moment, fetched page by page."""
+        pages = [page async for page in self.pages(path, **query)]
+        return pages[0] | {"items": [each for page in pages for each in page["items"]]}
+
+    async def pages(self, path: str, **query: str) -> AsyncIterator[Object]:
+        """The same, for a collection that should not be in memory all at once."""
         query = {"limit": str(PAGE_SIZE)} | query
-        page = whole = await self._call("GET", path, query=query)
+        yield (page := await self._call("GET", path, query=query))
         while token := page["metadata"].get("continue"):
             # The token names the version, and may not stand beside another.
-            page = await self._call("GET", path, query=query | {"continue": token, "resourceVersion": ""})
-            whole["items"] += page["items"]
-        return whole
+            yield (page := await self._call("GET", path, query=query | {"continue": token, "resourceVersion": ""}))
 
     async def create(self, path: str, body: Object, **query: str) -> Object:
         """Creates an object in the collection at `path`."""
-        return await self._call("POST", path, body, query)
+        async with self._pod_turns if path.endswith("/pods") else contextlib.nullcontext():
+            return await self._call("POST", path, body, query)
 
     async def replace(self, path: str, body: Object) -> Object:
         """Replaces an object. If `body` has a resourceVersion, only that version."""

@@ -53,15 +53,17 @@ class Fleet:
             self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run()), version)
         return True
 
-    def on_pod(self, pod: Object, *, is_gone: bool) -> None:
-        """Takes in a version of a pod."""
-        if entry := self._clusters.get(owner_uid(pod["metadata"]) or ""):
-            cache = entry.supervisor.keeper.cache
-            is_news = cache.see(pod)
-            if is_gone:
-                cache.bury(pod["metadata"]["name"])
-            if is_news or is_gone:
-                entry.supervisor.changed.set()
+    def on_pod(self, pod: Object, *, is_gone: bool) -> bool:
+        """Takes in a version of a pod. True if that was news."""
+        if not (entry := self._clusters.get(owner_uid(pod["metadata"]) or "")):
+            return False
+        cache = entry.supervisor.keeper.cache
+        is_news = cache.see(pod) or is_gone
+        if is_gone:
+            cache.bury(pod["metadata"]["name"])
+        if is_news:
+            entry.supervisor.changed.set()
+        return is_news
 
     def wake_all(self) -> None:
         """Has every Cluster planned again."""
@@ -73,14 +75,16 @@ class Fleet:
         clusters = await self._api.list(path_of(API_VERSION, PLURAL, namespace))
         listed = {each["metadata"]["uid"] for each in clusters["items"]}
         news = [self.on_cluster(each, is_gone=False) for each in clusters["items"]]
-        pods = await self._api.list(path_of("v1", "pods", namespace), labelSelector=UID)
-        by_owner = defaultdict(list)
-        for pod in pods["items"]:
-            by_owner[owner_uid(pod["metadata"])].append(pod)
+        by_owner, version = defaultdict(set), 0
+        async for page in self._api.pages(path_of("v1", "pods", namespace), labelSelector=UID):
+            version = version_of(page)
+            for pod in page["items"]:
+                by_owner[owner_uid(pod["metadata"])].add(pod["metadata"]["name"])
+                news.append(self.on_pod(pod, is_gone=False))
         for uid, entry in self._entries(namespace):
             if uid not in listed and entry.version <= version_of(clusters):
                 news.append(self._delete(uid))
-            elif entry.supervisor.keeper.cache.see_all(by_owner[uid], version_of(pods)):
+            elif entry.supervisor.keeper.cache.bury_missing(by_owner[uid], version):
                 entry.supervisor.changed.set()
                 news.append(True)
         return any(news)

@@ -1,6 +1,7 @@
 """The operator's process: stands by, leads, and stands by again if the API server goes away."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import signal
@@ -24,6 +25,8 @@ from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.tasks import background, race
 
 log = logging.getLogger(__name__)
+
+YOUNG_OBJECTS = 10_000
 
 
 async def operate(settings: Settings) -> int:
@@ -51,6 +54,9 @@ async def operate(settings: Settings) -> int:
             await _lead(api, lease, settings, health, take_signals)
 
     take_signals()
+    # Most of what a pass allocates dies young, and what was imported never does.
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         await race(stopped.wait(), serve_terms())
     finally:

@@ -5,7 +5,7 @@ import hashlib
 import json
 
 from eagerfleet_operator.control.backend import BackendError
-from eagerfleet_operator.kube.api import Api, Object, path_of
+from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.objects.owner import Owner
 from eagerfleet_operator.kube.objects.supporting_objects import Place
 from eagerfleet_operator.spec.model import GROUP
@@ -58,19 +58,28 @@ class OwnedObjects:
         found = await self.read(place)
         return base64.b64decode(found["data"][key]).decode() if found and key in found.get("data", {}) else None
 
-    async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool) -> None:
-        """Creates, updates and removes objects. Unless `is_thorough`, only those that changed since the last call."""
+    async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool, are_new: bool = False) -> None:
+        """Creates, updates and removes objects. Unless `is_thorough`, only those that changed since the last call.
+
+        Objects that `are_new` are created without a look first. One that exists after all is then treated as usual.
+        """
         for place, content in (dict.fromkeys(self._kept) | wanted).items():
             if is_thorough or place not in self._kept or self._kept[place] != content:
-                await (self._ensure(place, content) if content else self._remove(place))
+                await (self._ensure(place, content, is_new=are_new) if content else self._remove(place))
                 self._kept[place] = content
 
-    async def _ensure(self, place: Place, content: Object) -> None:
-        whole, found = self.whole(place, content), await self.read(place)
+    async def _ensure(self, place: Place, content: Object, *, is_new: bool = False) -> None:
+        whole, found = self.whole(place, content), None if is_new else await self.read(place)
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
         whole["metadata"]["annotations"] = {DIGEST: digest}
         if not found:
-            await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+            try:
+                await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+            except ApiError as error:
+                # Admission, a quota for one, comes before the check of the name.
+                if not is_new or error.cause.reason is Reason.API_UNAVAILABLE:
+                    raise
+                await self._ensure(place, content)
         elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != digest:
             metadata = found["metadata"] | {"annotations": annotations | {DIGEST: digest}}
             await self._api.replace(self.path(place), whole | {"metadata": metadata})

@@ -1,6 +1,6 @@
 """One Cluster's pods, from watches, lists and the answers to our own writes, which arrive in any order."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -46,10 +46,14 @@ class PodCache:
     def see_all(self, found: Iterable[Object], version: int) -> bool:
         """Takes in a whole list, as of that version. True if the planner would notice."""
         listed = {each["metadata"]["name"]: each for each in found}
+        return any([self.bury_missing(listed, version), *map(self.see, listed.values())])
+
+    def bury_missing(self, listed: Container[str], version: int) -> bool:
+        """Takes in the names in a whole list, as of that version. True if it lacks a pod that it should have."""
         missing = [name for name, seen in self._versions.items() if name not in listed and seen <= version]
         for name in missing:
             self.bury(name)
-        return any([*map(self.see, listed.values()), *missing])
+        return bool(missing)
 
     def bury(self, name: str, cause: Cause = DELETED) -> None:
         """Marks a pod as gone. It stays here until the planner has seen that and asks for its deletion."""

@@ -108,20 +108,19 @@ class Supervisor:
         record = stored or replace(record, spec=review.spec)
         key = await self._owned.read_secret(secret_place(f"{record.name}-key"), "key") or tokens.new_key()
         await self.keeper.load(record)
-        wanted = partial(
-            supporting_objects, self.resource.owner, key=key, operator_namespace=self._settings.own_namespace
-        )
+        authority, namespace = Authority(key), self._settings.own_namespace
+        wanted = partial(supporting_objects, self.resource.owner, authority=authority, operator_namespace=namespace)
         support = SupportKeeper(self._owned, wanted, record, self.changed)
         if not stored:
             # No pod may start before its NetworkPolicy.
-            await support.keep(is_thorough=True)
+            await support.create()
         parts = (self._api, self.resource, review, self._store, self.keeper, support, self._publisher)
         clients = ClientFinder(self._lists, self.resource.owner, lambda: review.spec, self.changed)
         if stored:
             # Or else a new operator would shut the clients out for a moment.
             await clients.look()
         image, node = self._settings.image, self._settings.node
-        return KubeBackend(*parts, clients, self._notices, Authority(key), image, node, self.changed), record
+        return KubeBackend(*parts, clients, self._notices, authority, image, node, self.changed), record
 
     def _first_record(self) -> Record:
         owner, status = self.resource.owner, self._publisher.status

@@ -36,9 +36,9 @@ class SupportKeeper:
         self._record = record
         self._is_committed.set()
 
-    async def keep(self, *, is_thorough: bool) -> None:
-        """Makes the objects match the record once. Unless `is_thorough`, it trusts what it has written before."""
-        await self._owned.keep(self._wanted(self._record), is_thorough=is_thorough)
+    async def create(self) -> None:
+        """Makes the objects of a new Cluster."""
+        await self._owned.keep(self._wanted(self._record), is_thorough=True, are_new=True)
 
     async def run(self) -> NoReturn:
         """Keeps the objects after each commit, and thoroughly now and then."""
@@ -46,7 +46,7 @@ class SupportKeeper:
         while True:
             trouble = None
             try:
-                await self.keep(is_thorough=is_thorough)
+                await self._owned.keep(self._wanted(self._record), is_thorough=is_thorough)
             except BackendError as error:
                 trouble = error.cause
             if trouble != self.trouble:

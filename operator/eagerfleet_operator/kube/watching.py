@@ -19,9 +19,25 @@ SILENCE_SECONDS = 90
 Handler = Callable[[Object, bool], None]
 
 
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Event handlers use no diffs. By default kopf makes one for every event, from two deep copies of the object."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffBase()
+    # A worker holds on to its object's last event for as long as it waits for the next.
+    settings.queueing.idle_timeout = 0.1
     settings.process.ultimate_exiting_timeout = None
     # Scanning would need rights over the whole Kubernetes cluster.
     settings.scanning.disabled = True

@@ -49,8 +49,7 @@ def _is_beyond_help(draft: Draft, slot: Slot) -> bool:
     """Whether a user wants the holder replaced for a bad link, over which its copies would never settle."""
     if not slot.is_replacement_asked:
         return False
-    observed = draft.observed
-    reports = {name: report for name in draft.members if (report := observed.report(name))}
+    observed, reports = draft.observed, draft.observed.reports
     if own := reports.get(slot.member):
         return any(peer in reports for peer in own.unreached) or any(
             slot.member in each.unreached for each in reports.values()

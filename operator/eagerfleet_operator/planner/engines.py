@@ -1,5 +1,6 @@
 """Takes what agents say of their engines into the record."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from eagerfleet_operator.planner import budgets, restarts
@@ -33,12 +34,12 @@ def follow_reports(draft: Draft) -> None:
 def adopt(draft: Draft, slot: Slot, report: AgentReport) -> None:
     """Takes the holder's address and incarnation into its slot, unless they are those of an earlier attempt."""
     launch = draft.launch_in(slot)
-    if restarts.is_superseded(draft, slot, report.attempt) or (launch.runs_entrypoint and slot.exits_counted):
-        return
     address = report.address
     if launch.is_stable:
         address = f"{report.agent_address.rpartition(':')[0]}:{slot.stable_port}"
     if (address, report.incarnation) == (slot.address, slot.incarnation):
+        return
+    if restarts.is_superseded(draft, slot, report.attempt) or (launch.runs_entrypoint and slot.exits_counted):
         return
     if report.incarnation not in (0, slot.incarnation):
         slot = slot.started(report.incarnation, draft.record.epoch + 1)
@@ -65,7 +66,7 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
         if slot.is_finished or not slot.member:
             continue
         sighting, pod = draft.observed.sightings.get(slot.member), draft.observed.pods.get(slot.member)
-        exits = list(sighting.report.exits) if sighting else []
+        exits: Sequence[Exit] = sighting.report.exits if sighting else ()
         # A sidecar that was cut off has had its program ended.
         if (
             pod
@@ -75,7 +76,8 @@ def _new_exits(draft: Draft) -> list[tuple[Exit, Task, str]]:
             and not (sighting and sighting.report.pauses)
         ):
             exits = [pod.program_exit]
-        found += [(end, task, slot.member) for end in exits if end.number > slot.exits_counted]
+        if exits:
+            found += [(end, task, slot.member) for end in exits if end.number > slot.exits_counted]
     return found
 
 

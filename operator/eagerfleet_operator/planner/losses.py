@@ -76,12 +76,12 @@ def judge_pod(draft: Draft, member: Member) -> Cause | None:
     pod = draft.observed.pods.get(member.name)
     if not pod:
         return None
-    sighting = draft.observed.sightings.get(member.name)
-    if sighting and sighting.report.pauses and draft.launch(member).runs_entrypoint:
+    sighting = draft.observed.sightings.get(member.name) if draft.launch(member).runs_entrypoint else None
+    if sighting and sighting.report.pauses:
         return CUT_OFF
     if pod.node in draft.observed.dead_nodes:
         return Cause(Reason.NODE_LOST, f"nothing on node {pod.node} answers, not even its kernel")
-    slot = draft.slot_of(member.name)
+    slot = draft.slot_of(member.name) if pod.eviction or pod.ending else None
     if slot and grace.is_running_on(draft, slot):
         return None
     if pod.eviction and (pod.ending or not slot):

@@ -43,9 +43,10 @@ def leaving(draft: Draft) -> set[str]:
 
 def follow_evictions(draft: Draft) -> None:
     """Begins the stop of each holder that has had SIGTERM from someone else, and of the group that needs it."""
-    for task in [slot.task for slot in draft.active_slots() if slot.member and not slot.fatal_failure]:
+    disturbed = draft.observed.disturbed
+    for task in [task for task, slot in draft.slots.items() if slot.member in disturbed and slot.is_active]:
         slot = draft.slots[task]
-        if slot.grace or not (cause := _imposed(draft, slot)):
+        if slot.grace or slot.fatal_failure or not (cause := _imposed(draft, slot)):
             continue
         is_shared = restarts.involves_group(draft, slot)
         if not is_shared or not roles.stops_last(draft.spec, slot.job) or draft.record.restart.is_between_attempts:
@@ -108,6 +109,8 @@ def holds_group(draft: Draft) -> bool:
 
 
 def _imposed(draft: Draft, slot: Slot) -> Cause | None:
+    if slot.member not in draft.observed.disturbed:
+        return None
     pod, sighting = draft.observed.pods.get(slot.member), draft.observed.sightings.get(slot.member)
     if pod and pod.eviction:
         return pod.eviction

@@ -14,7 +14,8 @@ from eagerfleet_proto.stubs.control_pb2 import Progress, Training
 
 def follow_first_steps(draft: Draft) -> None:
     """A group's restart is accounted for once, by whichever of its tasks is heard first."""
-    for slot in [each for each in draft.slots.values() if each.member and not each.has_stepped]:
+    stepping = {member for member, report in draft.observed.reports.items() if report.HasField("training")}
+    for slot in [each for each in draft.slots.values() if each.member in stepping and not each.has_stepped]:
         report = draft.observed.report(slot.member)
         if not report or not slot.incarnation or report.training.first.incarnation != slot.incarnation:
             continue

@@ -101,8 +101,8 @@ def _jobs(observed: Observed, states: list[TaskState]) -> dict[str, JobStatus]:
 def _exposures(observed: Observed) -> dict[str, str]:
     """For each job whose ports are not closed to strangers, why."""
     guard = "nothing" if observed.is_local else "only the NetworkPolicy"
-    reports = ((slot.job, observed.report(slot.member)) for slot in observed.record.slots)
-    why = {job: report.exposure for job, report in reports if report and report.exposure}
+    exposed = {member: report.exposure for member, report in observed.reports.items() if report.exposure}
+    why = {slot.job: exposed[slot.member] for slot in observed.record.slots if slot.member in exposed}
     return {job: f"{guard} guards its ports: {printable(text)}" for job, text in why.items()}
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import weakref
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -63,8 +64,19 @@ class Launch:
         return self.is_command and not self.command and not self.container.get("command")
 
 
+_LAUNCHES: dict[int, dict[str, Launch]] = {}
+
+
 def launch_of(spec: Spec, name: str) -> Launch:
     """What a new member of that job, or a new coordinator, is started with."""
+    # Every pass asks, and a digest is slow to work out. A spec never changes, but cannot be hashed.
+    if id(spec) not in _LAUNCHES:
+        _LAUNCHES[id(spec)] = {job: _launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
+        weakref.finalize(spec, _LAUNCHES.pop, id(spec))
+    return _LAUNCHES[id(spec)][name]
+
+
+def _launch_of(spec: Spec, name: str) -> Launch:
     if name == COORDINATOR:
         return Launch(template=spec.coordinator.template if spec.coordinator else None)
     job = spec.jobs[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.members import MemberState, Slot
@@ -40,7 +41,7 @@ class Pod:
     pid: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Observed:
     """The record, and all that the backend, the coordinator and the operator's probes say at one moment."""
 
@@ -85,10 +86,20 @@ class Observed:
         """How well the coordinator hears the member."""
         return self.sightings.get(member, NO_SIGHTING).contact
 
+    @cached_property
+    def reports(self) -> Mapping[str, AgentReport]:
+        """What the members that are in touch say of themselves."""
+        return {member: each.report for member, each in self.sightings.items() if each.contact == CONTACT_HEARD}
+
+    @cached_property
+    def disturbed(self) -> frozenset[str]:
+        """The members that someone has told to stop, or whose pod has ended. In a large Cluster these are few."""
+        stopped = [member for member, pod in self.pods.items() if pod.eviction or pod.ending]
+        return frozenset(stopped + [member for member, each in self.sightings.items() if each.report.is_leaving])
+
     def report(self, member: str) -> AgentReport | None:
         """What the member says of itself, if it is in touch."""
-        sighting = self.sightings.get(member, NO_SIGHTING)
-        return sighting.report if sighting.contact == CONTACT_HEARD else None
+        return self.reports.get(member)
 
     def is_warm(self, member: str) -> bool:
         """Whether the member could take a slot now."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from eagerfleet_proto.stubs.control_pb2 import Job, MembershipUpdate, Settings, Slot
@@ -35,6 +36,10 @@ class Task(NamedTuple):
         if not match:
             raise ValueError(f"{text!r} is not JOB/INDEX, such as worker/0")
         return cls(match[1], int(match[2]))
+
+
+# Every agent names the task of every slot, and these do so without a call into Python.
+_place_of, _as_task = attrgetter("job", "index"), partial(tuple.__new__, Task)
 
 
 class MissedUpdateError(Exception):
@@ -93,7 +98,8 @@ class Membership:
             raise MissedUpdateError(f"the update starts at epoch {update.base_epoch}, after {self.epoch}")
         jobs = {job.name: job for job in update.jobs}
         slots = dict(self.slots) if update.base_epoch else {}
-        slots.update((Task(slot.job, slot.index), slot) for slot in update.slots)
+        changed = list(update.slots)
+        slots.update(zip(map(_as_task, map(_place_of, changed)), changed, strict=True))
         if len(slots) != sum(job.size for job in update.jobs):
             slots = {
                 task: slot for task, slot in slots.items() if task.job in jobs and task.number < jobs[task.job].size

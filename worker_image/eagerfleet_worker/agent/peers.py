@@ -9,7 +9,6 @@ from eagerfleet_runtime.tasks import background, cancel, woken
 from eagerfleet_worker.agent.state import State
 
 PEERS = 3
-FIRST_PROBE_SECONDS = 0.5
 
 
 def neighbours(membership: Membership, task: Task) -> list[Task]:
@@ -59,7 +58,7 @@ class Peers:
         """Two misses in a row take less than the failure timeout, so the witness is ready when it is asked."""
         misses = 0
         # A new neighbour has just been seated, and handshakes would take the processor from its first work.
-        await asyncio.sleep(min(self._state.membership.heartbeat, FIRST_PROBE_SECONDS))
+        await asyncio.sleep(self._state.membership.heartbeat)
         while True:
             # A new connection after each miss: TCP would go on retrying the old one at ever longer intervals.
             async with tls.aio_channel(address, self._token, member) as channel:

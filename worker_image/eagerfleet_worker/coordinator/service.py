@@ -1,7 +1,6 @@
 """The Coordinator service of control.proto."""
 
 import asyncio
-import copy
 import itertools
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, nullcontext
@@ -23,6 +22,7 @@ MAX_FOLLOWERS = 8192
 MAX_OPEN_REQUESTS = 64
 MAX_REPORT_BYTES = 32 << 10
 ANSWER_SECONDS = 30.0
+ANNOUNCE_SECONDS_PER_MEMBER = 0.001
 
 Code = grpc.StatusCode
 
@@ -43,6 +43,7 @@ class Coordinator:
         # What wakes each member's stream, and the operator's.
         self._attending: dict[str, asyncio.Event] = {}
         self._operator: asyncio.Event | None = None
+        self._has_new_standby = asyncio.Event()
         self._request_ids = itertools.count(1)
         self._unsent: list[pb.Request] = []
         self._answers: dict[int, asyncio.Future[pb.Answer]] = {}
@@ -57,7 +58,17 @@ class Coordinator:
         ]
 
     async def keep_time(self) -> None:
-        """Counts how long each member has been silent, and tells the operator of changes. Runs until cancelled."""
+        """Does the work that time makes due. Runs until cancelled."""
+        await race(self._count_silence(), self._announce_standbys())
+
+    async def _announce_standbys(self) -> None:
+        """Each list of standbys goes to every member, so in a large Cluster those that come together share one."""
+        while True:
+            await woken(self._has_new_standby, None)
+            self._tell_neighbourhood()
+            await asyncio.sleep(ANNOUNCE_SECONDS_PER_MEMBER * len(self._attending))
+
+    async def _count_silence(self) -> None:
         while True:
             passed = await tick(self.feed.membership.heartbeat / 2)
             membership = self.feed.membership
@@ -107,7 +118,7 @@ class Coordinator:
                     break
                 self.presence.hear(member, report, wake)
                 if is_first and member not in self.feed.membership.holders:
-                    self._tell_neighbourhood()
+                    self._has_new_standby.set()
                 is_first = False
                 self._tell_operator()
             # The writer has to end by itself: a status that follows a cancelled write can be lost.
@@ -153,8 +164,9 @@ class Coordinator:
                     notice, owes_key = pb.Notice(update=notice.update, peer_key=tokens.peer_key(self._key)), False
                 # Not before the operator has spoken: agents keep what the last coordinator told them until then.
                 if is_member and self._callers.operator_host and described is not self.feed.neighbourhood:
-                    notice, described = copy.copy(notice), self.feed.neighbourhood
-                    notice.neighbourhood.CopyFrom(described)
+                    shared, described = notice, self.feed.neighbourhood
+                    notice = pb.Notice(neighbourhood=described)
+                    notice.MergeFrom(shared)
                 if not await _write(context, notice):
                     return
 
@@ -217,6 +229,8 @@ class Coordinator:
         membership = self.feed.membership.apply(roster.update)
         if membership is not self.feed.membership:
             self.feed.publish(membership)
+            # So that both changes travel in one notice.
+            self._tell_neighbourhood()
             self._on_membership(membership)
         self._tell_operator()
 

@@ -35,7 +35,9 @@ def secret(**values: str) -> Object:
     return {"data": {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}}
 
 
-def supporting_objects(owner: Owner, record: Record, key: str, operator_namespace: str) -> dict[Place, Object | None]:
+def supporting_objects(
+    owner: Owner, record: Record, authority: Authority, operator_namespace: str
+) -> dict[Place, Object | None]:
     """The content of each object, or None for one that must not exist."""
     # Pods of another release, and their clients, may need these as they are.
     if record.protocol != PROTOCOL:
@@ -44,8 +46,8 @@ def supporting_objects(owner: Owner, record: Record, key: str, operator_namespac
     policy = spec.network_policy or NetworkPolicy()
     service = {"selector": owner.selector("coordinator"), "ports": [_tcp(ports.COORDINATOR) | {"name": "grpc"}]}
     wanted: dict[Place, Object | None] = {
-        secret_place(f"{name}-key"): secret(key=key),
-        secret_place(f"{name}-token"): secret(token=Authority(key).token(tokens.CLIENT)),
+        secret_place(f"{name}-key"): secret(key=authority.key),
+        secret_place(f"{name}-token"): secret(token=authority.token(tokens.CLIENT)),
         Place("v1", "Service", "services", f"{name}-coordinator"): {"spec": service},
         Place("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", name): (
             {"spec": network_policy(owner, policy, operator_namespace)} if policy.enabled else None
