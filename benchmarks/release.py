@@ -24,7 +24,7 @@ UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd c
 PARTS = {
     "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 2),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
-    "engine": (f"{PYTHON} benchmarks.eager", None, 3),
+    "engine": (f"{PYTHON} benchmarks.eager", None, 2),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
@@ -46,6 +46,8 @@ def measure(tree: Path, command: str, name: str | None) -> dict[str, list[float]
     env = os.environ | (
         {"IMAGE": os.environ["RELEASE_IMAGE"]} if tree != ROOT and "RELEASE_IMAGE" in os.environ else {}
     )
+    # An installed package has its bytecode.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     printed = subprocess.run(
         command, shell=True, cwd=tree, env=env, check=True, stdout=subprocess.PIPE, text=True
     ).stdout

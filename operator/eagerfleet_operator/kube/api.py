@@ -18,7 +18,7 @@ Object = dict[str, Any]
 
 TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3, sock_read=10)
 # Each takes a third of a MiB. New pods can be held up by admission webhooks, so they may not have them all.
-MAX_CONNECTIONS, MAX_NEW_PODS = 32, 24
+MAX_CONNECTIONS, MAX_NEW_PODS = 24, 16
 MAX_MESSAGE_LENGTH = 600
 PAGE_SIZE = 100
 MAX_THROTTLED_TRIES = 4

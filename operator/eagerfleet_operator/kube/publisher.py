@@ -24,6 +24,8 @@ FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 4.0
 # How long a change of status may wait for the next, by phase. A change of phase or of a condition never waits.
 LAZY_SECONDS = {"Ready": 0.1, "Pending": 2.0, "Degraded": 2.0}
+# It waits longer while the API server is slow.
+LAZY_PER_SECOND_TAKEN, MAX_EXTRA_SECONDS = 10, 10.0
 BLANK = {"phase": "Pending", "reason": "", "message": "", "epoch": 0, "ready": "0/0", "jobs": {}, "failures": []}
 
 
@@ -77,18 +79,19 @@ class Publisher:
             await self._write_statuses()
 
     async def _write_statuses(self) -> NoReturn:
-        resource, backoff = self._resource, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+        resource, backoff, taken = self._resource, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS), 0.0
         while True:
             while self._latest == self._written:
                 await woken(self._has_status, None)
-            due = Deadline(LAZY_SECONDS.get(self._latest["phase"], 0))
+            lazy = LAZY_SECONDS.get(self._latest["phase"], 0)
+            due = Deadline(lazy and lazy + min(LAZY_PER_SECOND_TAKEN * taken, MAX_EXTRA_SECONDS))
             while _gist(self._latest) == _gist(self._written) and not due.has_passed:
                 await woken(self._has_status, due.left)
             # Until the answer comes, we do not know what is stored.
-            status, self._written = self._latest, {}
+            status, self._written, began = self._latest, {}, time.monotonic()
             try:
                 await self._api.put_field(f"{resource.path}/status", resource.owner.uid, "/status", status)
-                self._written = status
+                self._written, taken = status, time.monotonic() - began
                 backoff.reset()
             except ApiError as error:
                 log.warning("%s: cannot write status: %s", resource, error)

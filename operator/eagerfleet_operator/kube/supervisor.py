@@ -107,7 +107,9 @@ class Supervisor:
             raise BadInputError(review.refusal.message)
         record = stored or replace(record, spec=review.spec)
         key = await self._owned.read_secret(secret_place(f"{record.name}-key"), "key") or tokens.new_key()
-        await self.keeper.load(record)
+        # A new Cluster has no pods, and a list costs the API server a look at all in the namespace.
+        if record.epoch:
+            await self.keeper.load(record)
         authority, namespace = Authority(key), self._settings.own_namespace
         wanted = partial(supporting_objects, self.resource.owner, authority=authority, operator_namespace=namespace)
         support = SupportKeeper(self._owned, wanted, record, self.changed)
