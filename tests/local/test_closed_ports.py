@@ -14,6 +14,7 @@ import pytest
 import eagerfleet as ef
 from eagerfleet._cluster.gate import open_gate
 from eagerfleet_proto import rpc
+from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_worker.agent.guard import seccomp
 from eagerfleet_worker.agent.guard.port_guard import PortGuard
 from tests.support.local import find_task
@@ -55,6 +56,11 @@ try:
     grpc.insecure_channel(sys.argv[2]).unary_unary("/tensorflow.CoordinationService/Heartbeat")(b"", 60)
 except grpc.RpcError as error:
     print(error.details())
+"""
+FETCH_AS = """
+import encodings.idna, os, sys, urllib.request
+os.setuid(int(sys.argv[1]))
+print(urllib.request.urlopen(sys.argv[2], timeout=60).status)
 """
 STOCK_SERVER = """
 import tensorflow as tf
@@ -176,3 +182,16 @@ def test_the_coordinator_and_agents_speak_only_tls_and_a_token_goes_to_no_other_
         ef.connect(address=cluster.address, token=CLIENT_TOKEN)
     with pytest.raises(ef.Error, match="incomplete"):
         ef.connect(address=cluster.address, token=cluster.token.rpartition(".")[0])
+
+
+@as_root
+def test_no_other_user_reads_the_metrics(run):
+    with Reservation("127.0.0.1") as reserved:
+        run({"worker": {"replicas": 0}}, options=["--metrics-port", str(reserved.port)])
+        url = f"http://127.0.0.1:{reserved.port}/metrics"
+        own, other = (
+            subprocess.run([sys.executable, "-c", FETCH_AS, str(uid), url], capture_output=True, text=True, timeout=60)
+            for uid in (0, NOBODY)
+        )
+    assert (own.stdout, other.stdout) == ("200\n", "")
+    assert "RemoteDisconnected" in other.stderr or "ConnectionResetError" in other.stderr

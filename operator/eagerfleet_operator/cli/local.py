@@ -13,6 +13,7 @@ from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.validation import load_clusters
 from eagerfleet_proto.control import variables
 from eagerfleet_runtime import logs
+from eagerfleet_runtime.peer_uid import is_own_user
 
 
 class LogFormat(enum.StrEnum):
@@ -52,7 +53,9 @@ def run(
         list[str] | None, typer.Argument(metavar="[-- CMD...]", help="Run once the Cluster is Ready; its end ends all.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Apply edits of the file to the running Cluster.")] = False,
-    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve metrics on loopback.")] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve metrics, to your user only.")
+    ] = None,
     log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run a Cluster as local processes, until it ends or Ctrl-C."""
@@ -68,9 +71,10 @@ def run(
     start_logging(log_format)
     if metrics_port:
         try:
-            start_http_server(metrics_port, "127.0.0.1")
+            server, _ = start_http_server(metrics_port, "127.0.0.1")
         except OSError as error:
             raise BadInputError(f"--metrics-port {metrics_port}: {error.strerror}") from None
+        server.verify_request = lambda connection, _: is_own_user(connection)  # type: ignore[method-assign,assignment]
     raise typer.Exit(asyncio.run(local.run(cluster, command or [], file if watch else None)))
 
 
