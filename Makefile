@@ -24,10 +24,11 @@ api: .venv/installed
 	NODES=0 tools/on-cluster $(BIN)/pytest -m api tests/api
 
 e2e: .venv/installed
-	tools/on-cluster $(BIN)/pytest -m e2e tests/e2e
+	tools/on-cluster $(BIN)/pytest -m "e2e and not soak" tests/e2e
 
 soak: .venv/installed
-	$(BIN)/pytest -m soak --timeout 3600
+	$(BIN)/pytest -m "soak and not e2e" --timeout 3600
+	tools/on-cluster $(BIN)/pytest -m "soak and e2e" --timeout 3600 tests/e2e
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -31,9 +31,14 @@ class Figures:
             print(f"{row}, {side}: {sample:.4g}", flush=True)
 
     def print(self) -> None:
-        print("| Case | Ours: median (worst) | Baseline | Baseline / ours |\n|---|---|---|---|")
+        others = sorted({side for sides in self.rows.values() for side in sides} - {"ours", "baseline"})
+        print("| Case | Ours: median (worst) | Baseline | Baseline / ours |", *(f"{side} |" for side in others))
+        print("|---" * (4 + len(others)) + "|")
         for row, sides in self.rows.items():
             ours, baseline = sides.get("ours", []), sides.get("baseline", [])
             is_comparable = ours and baseline and statistics.median(ours)
             ratio = f"{statistics.median(baseline) / statistics.median(ours):.3g}" if is_comparable else "-"
-            print(f"| {row} | {summary(ours)} | {summary(baseline)} | {ratio} |")
+            print(
+                f"| {row} | {summary(ours)} | {summary(baseline)} | {ratio} |",
+                *(f"{summary(sides.get(side, []))} |" for side in others),
+            )

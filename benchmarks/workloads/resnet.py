@@ -35,6 +35,7 @@ def train_step(number):
 
 for step in range(int(optimizer.iterations.numpy()), int(os.environ.get("STEPS", 200))):
     train_step(tf.constant(step, tf.int64))
-    print(f"STEP {step + 1} at {time.time():.3f}")
+    if strategy.cluster_resolver.task_id == 0:
+        print(f"STEP {step + 1} at {time.time():.3f}")
     if (step + 1) % 50 == 0:
         manager.save()

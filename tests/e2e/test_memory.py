@@ -1,17 +1,20 @@
 """Recovery from memory on real kubelets, in an image that has TensorFlow and nothing of eagerfleet."""
 
 import os
+import random
 
 import pytest
 
-from tests.support.kube import PATIENCE, KubeCluster, cordoned, cut_off, shared_folder, with_files
+from tests.support.kube import PATIENCE, KubeCluster, cordoned, cut_off, kubectl, shared_folder, with_files
 from tests.support.local import find_task
-from tests.support.memory import MEMORY, PARTS, Limit, await_step, job, resumption, undisturbed, weights_of
+from tests.support.memory import MEMORY, PARTS, Limit, await_step, job, resumption, strike, undisturbed, weights_of
 
 
 @pytest.mark.usefixtures("lab")
-def test_fit_goes_through_a_move_and_a_cut_node_to_the_weights_of_an_undisturbed_run(namespace):
-    parts = {"loop": "fit"}
+@pytest.mark.parametrize("more_faults", [0, pytest.param(10, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("loop", ["fit", "outside"])
+def test_a_move_and_a_cut_node_change_no_bit_of_the_weights(namespace, loop, more_faults):
+    parts, chance, failures = {"loop": loop, "steps": 60 + 20 * more_faults}, random.Random(loop), 2
     with shared_folder() as folder:
         limit = Limit(folder)
         worker = job(folder, **parts) | {
@@ -40,6 +43,10 @@ def test_fit_goes_through_a_move_and_a_cut_node_to_the_weights_of_an_undisturbed
                 "Memory",
                 True,
             )
+            kubectl("wait", "--for=condition=Ready", "nodes", "--all", f"--timeout={PATIENCE}s")
+            for _ in range(more_faults):
+                failures += strike(cluster, chance, limit)
+                assert resumption(cluster, failures)["resumedFrom"] == "Memory"
             limit.lift()
             cluster.stored(lambda status: status["phase"] == "Succeeded", PATIENCE)
             assert weights_of(cluster) == undisturbed(**parts)

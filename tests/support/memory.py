@@ -75,6 +75,10 @@ def await_step(cluster, step):
     )
 
 
+def _place(task):
+    return task["pid"] or task["pod"]
+
+
 def strike(cluster, chance, limit):
     """One fault of a random kind, while the script makes steps. Returns how many failures it makes."""
     await_step(cluster, limit.step)
@@ -94,7 +98,7 @@ def strike(cluster, chance, limit):
     if kind == "twice":
         # During the hand-over, or else during the start or the replay.
         if chance.random() < 0.5:
-            cluster.wait(lambda status: find_task(status, task)["pid"] not in (None, old["pid"]))
+            cluster.wait(lambda status: _place(find_task(status, task)) not in (None, _place(old)))
         else:
             cluster.recovered(old)
             task = f"worker/{chance.randrange(2)}"

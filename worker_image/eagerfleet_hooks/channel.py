@@ -160,7 +160,7 @@ class Started(Message):
 
 @dataclass(frozen=True)
 class Unable(Message):
-    """From the hooks: why this script gets the default recovery."""
+    """From the hooks: why this script gets the default recovery. Empty once that has passed."""
 
     why: str
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 DEFAULTS = {
-    "loop": "outside",  # outside, inside or fit
-    "restore": "never",  # never, all, model: without the optimizer, or chief: only that restores
+    "loop": "outside",  # outside, inside, epochs or fit
+    # never; all; model: without the optimizer; chief: only that restores; rounded: `fit` from the last whole epoch
+    "restore": "never",
     "steps": 60,
     "pause": 0.02,
     "dropout": False,
@@ -69,7 +71,15 @@ def fit():
     callbacks = [
         keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: after(int(optimizer.iterations.numpy())))
     ]
-    if parts.restore == "never":
+    first_epoch = 0
+    if parts.restore == "rounded":
+        checkpoint = tf.train.Checkpoint(model=model, optimizer=optimizer)
+        checkpoint.restore(tf.train.latest_checkpoint(f"{work}/checkpoints"))
+        first_epoch = int(optimizer.iterations.numpy()) // EPOCH
+        folder = f"{work}/checkpoints" if is_chief else tempfile.mkdtemp(dir=work)
+        manager = tf.train.CheckpointManager(checkpoint, folder, 2)
+        callbacks += [keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: manager.save())]
+    elif parts.restore == "never":
         callbacks += [
             keras.callbacks.LearningRateScheduler(lambda _, rate: float(rate) * 0.9),
             keras.callbacks.ReduceLROnPlateau("val_loss", 0.5, patience=1, min_delta=0.01),
@@ -89,18 +99,14 @@ def fit():
         "validation_data": tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(32).take(2),
         "validation_steps": 2,
     }
-    model.fit(data, epochs=parts.steps // EPOCH, steps_per_epoch=EPOCH, callbacks=callbacks, verbose=0, **checks)
+    extent = {"initial_epoch": first_epoch, "epochs": parts.steps // EPOCH, "steps_per_epoch": EPOCH}
+    model.fit(data, callbacks=callbacks, verbose=0, **extent, **checks)
 
 
-def loop():
+def traced_steps():
     with strategy.scope():
         optimizer.build(model.trainable_variables)
         seen = keras.metrics.Mean()
-    position = tf.Variable(0, trainable=False, name="position")
-    saved = {"model": model, "position": position} | ({} if parts.restore == "model" else {"optimizer": optimizer})
-    manager = tf.train.CheckpointManager(tf.train.Checkpoint(**saved), f"{work}/checkpoints", 2)
-    if parts.restore in ("all", "model") or (parts.restore == "chief" and is_chief):
-        manager.restore_or_initialize()
 
     def learn(inputs, targets):
         with tf.GradientTape() as tape:
@@ -121,6 +127,16 @@ def loop():
             loss = strategy.run(learn, next(iterator))
         return loss
 
+    return on_batch, on_iterator, seen
+
+
+def loop():
+    on_batch, on_iterator, seen = traced_steps()
+    position = tf.Variable(0, trainable=False, name="position")
+    saved = {"model": model, "position": position} | ({} if parts.restore == "model" else {"optimizer": optimizer})
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(**saved), f"{work}/checkpoints", 2)
+    if parts.restore in ("all", "model") or (parts.restore == "chief" and is_chief):
+        manager.restore_or_initialize()
     iterator = iter(strategy.experimental_distribute_dataset(data))
     while int(position) < parts.steps:
         loss = on_batch(next(iterator)) if parts.loop == "outside" else on_iterator(iterator)
@@ -133,7 +149,30 @@ def loop():
         after(step)
 
 
-fit() if parts.loop == "fit" else loop()
+def epochs():
+    """Each epoch has its own iterator. Workers beside the chief save to a folder that they then remove."""
+    _, on_iterator, _ = traced_steps()
+    epoch, position = tf.Variable(0, name="epoch"), tf.Variable(0, name="position")
+    checkpoint = tf.train.Checkpoint(model=model, epoch=epoch, position=position)
+    home = f"{work}/checkpoints" if parts.restore == "model" else tempfile.mkdtemp(dir=work)
+    manager = tf.train.CheckpointManager(checkpoint, home if is_chief else f"{home}/other", 1)
+    if latest := tf.train.latest_checkpoint(home):
+        checkpoint.restore(latest)
+    distributed = strategy.experimental_distribute_dataset(data)
+    while epoch.numpy() < parts.steps // EPOCH:
+        iterator, losses = iter(distributed), []
+        while position.numpy() < EPOCH:
+            losses.append(strategy.reduce("SUM", on_iterator(iterator), axis=None))
+            after(int(epoch * EPOCH + position.assign_add(1)))
+        print("mean loss", float(sum(losses) / len(losses)))
+        epoch.assign_add(1)
+        position.assign(0)
+        manager.save()
+        if not is_chief:
+            tf.io.gfile.rmtree(manager.directory)
+
+
+{"fit": fit, "epochs": epochs}.get(parts.loop, loop)()
 print("weights", hashlib.sha256(b"".join(each.tobytes() for each in model.get_weights())).hexdigest()[:16])
 # No worker leaves while another needs it.
 strategy.reduce("SUM", strategy.run(lambda: tf.ones([])), axis=None)

@@ -67,12 +67,22 @@ class Journal:
     def __init__(self, entries: Iterable[Entry] = (), *, is_cut: bool = False) -> None:
         self.entries = deque(entries)
         self.is_cut = is_cut
-        self._size = sum(each.size for each in self.entries)
+        self._size = self._since_save = sum(each.size for each in self.entries)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it no longer reaches back to the script's last save."""
+        return self._since_save > MAX_BYTES
+
+    def note_save(self) -> None:
+        """The script has saved after the latest entry."""
+        self._since_save = 0
 
     def add(self, entry: Entry) -> None:
         """Appends one, and drops the oldest if there is no room."""
         self.entries.append(entry)
         self._size += entry.size
+        self._since_save += entry.size
         while self._size > MAX_BYTES:
             self._size -= self.entries.popleft().size
             self.is_cut = True

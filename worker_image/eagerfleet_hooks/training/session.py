@@ -24,6 +24,7 @@ from eagerfleet_hooks.training.replay import Replay
 
 MAX_CALLS_KNOWN = 1024
 UNSEEDED = "the data's order was not reproduced, since its shuffle has no seed"
+FULL = "the journal is full, and no longer reaches back to the script's last save"
 
 
 class Session:
@@ -32,7 +33,7 @@ class Session:
     def __init__(self, *, holds_state: bool) -> None:
         self.holds_state = holds_state
         self._calls: dict[tuple[Any, ...], Call] = {}
-        self._is_off = False
+        self._is_off = self._is_journal_full = False
         self._link: Link | None = None
         self._handover: Handover | None = None
         self._replay: Replay | None = None
@@ -101,6 +102,8 @@ class Session:
                 if adapter.is_chief() and (not is_there or target in self._early_saves):
                     raise CannotReplayError(f"the script saves to {target}, which lacks what the earlier attempt wrote")
                 return instead()
+            if self._recorder:
+                self._recorder.journal.note_save()
         with self._nested():
             return run()
 
@@ -238,3 +241,7 @@ class Session:
         started, self._started = self._started, None
         if started:
             self._link.send(started)
+        # Only the chief is sure to save.
+        if self._recorder and self._recorder.journal.is_full != self._is_journal_full and adapter.is_chief():
+            self._is_journal_full = not self._is_journal_full
+            self._link.send(channel.Unable(FULL if self._is_journal_full else ""))
