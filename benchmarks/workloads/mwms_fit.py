@@ -34,7 +34,7 @@ class Backup(keras.callbacks.BackupAndRestore):
             super().on_epoch_end(epoch, logs)
 
 
-def report(*_):
+def report(*_, **__):
     if strategy.cluster_resolver.task_id == 0:
         print(f"STEP {int(model.optimizer.iterations.numpy())} at {time.time():.3f}")
 

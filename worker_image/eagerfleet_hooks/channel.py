@@ -19,6 +19,8 @@ DESCRIPTOR = "EAGERFLEET_CHANNEL"
 HOOKS = "EAGERFLEET_HOOKS"
 # Set where the hooks are to hold state, and not only count steps.
 HOLDS_STATE = "EAGERFLEET_HOLDS_STATE"
+# Set where every worker of the group has a state to catch up to.
+RESUMES = "EAGERFLEET_RESUMES"
 # What the hooks write at the start of the progress file after each step: its number, and the time.
 PROGRESS = struct.Struct("qd")
 

@@ -5,7 +5,7 @@ import enum
 import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -74,7 +74,7 @@ def run(
             server, _ = start_http_server(metrics_port, "127.0.0.1")
         except OSError as error:
             raise BadInputError(f"--metrics-port {metrics_port}: {error.strerror}") from None
-        server.verify_request = lambda connection, _: is_own_user(connection)  # type: ignore[method-assign,assignment]
+        cast(Any, server).verify_request = lambda connection, _: is_own_user(connection)
     raise typer.Exit(asyncio.run(local.run(cluster, command or [], file if watch else None)))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from eagerfleet_hooks import channel
-from eagerfleet_hooks.training import calls, folder, state_file
+from eagerfleet_hooks.training import calls, folder, hurry, state_file
 from eagerfleet_hooks.training import tensorflow_adapter as adapter
 from eagerfleet_hooks.training.calls import Call
 from eagerfleet_hooks.training.handover import Handover, wait_to_be_killed
@@ -240,6 +240,7 @@ class Session:
         self._link.note_step(self._step)
         started, self._started = self._started, None
         if started:
+            hurry.end()
             self._link.send(started)
         # Only the chief is sure to save.
         if self._recorder and self._recorder.journal.is_full != self._is_journal_full and adapter.is_chief():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import zlib
 from dataclasses import dataclass
 from typing import Any, Callable, Protocol
 
@@ -15,7 +16,9 @@ from tensorflow.python.distribute import collective_all_reduce_strategy, distrib
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.ops import gen_dataset_ops, gen_io_ops, gen_resource_variable_ops, io_ops, resource_variable_ops
+from tensorflow.python.trackable import base
 
+from eagerfleet_hooks.training import hurry
 from eagerfleet_hooks.training.graphs import DRAW_COUNTER, Analyser
 
 # Far from the keys that TensorFlow counts up from 1.
@@ -23,6 +26,7 @@ GROUP_KEY = 0x7EA6_0000
 
 _read, _assign = gen_resource_variable_ops.read_variable_op, gen_resource_variable_ops.assign_variable_op
 _Variable = resource_variable_ops.BaseResourceVariable
+_Extended = collective_all_reduce_strategy.CollectiveAllReduceExtended
 
 
 @dataclass
@@ -116,7 +120,7 @@ def draw(iterator: Any, node: Any) -> None:
 
 
 def gather(numbers: list[int]) -> list[list[int]]:
-    """Every worker's numbers, in no set order. Each calls it once."""
+    """Every worker's three numbers, in no set order."""
     with tf.device("/CPU:0"):
         workers, own = seen.extended._num_workers, tf.constant([numbers], tf.int64)
         if workers > 1:
@@ -133,7 +137,7 @@ def is_chief() -> bool:
 def install(listener: Listener) -> None:
     """Patches TensorFlow."""
     _patch(_Variable, "__init__", _tagging)
-    _patch(collective_all_reduce_strategy.CollectiveAllReduceExtended, "__init__", _noting_strategy)
+    _patch(_Extended, "__init__", _noting_strategy)
     _patch(gen_resource_variable_ops, "assign_variable_op", _counting_assignments)
     for module in (gen_io_ops, io_ops):
         _patch(module, "restore_v2", _counting_reads)
@@ -182,6 +186,7 @@ def _install_for_replay(listener: Listener) -> None:
     for name in ("iterator_get_next", "iterator_get_next_as_optional"):
         _patch(gen_dataset_ops, name, _counting_draws)
     _patch(random_seed, "get_seed", _noting_seed)
+    _patch(_Extended, "_get_variable_creator_initial_value", _sparing_broadcasts)
 
 
 def watch_fast_reads(on_read: Callable[[Tag], None] | None) -> None:
@@ -223,8 +228,31 @@ def _tagging(initialise: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _noting_strategy(initialise: Any, extended: Any, *args: Any, **kwargs: Any) -> None:
+    hurry.begin()
     initialise(extended, *args, **kwargs)
     seen.extended = extended
+
+
+def _sparing_broadcasts(make: Any, extended: Any, replica_id: int, device: Any, primary_var: Any, **kwargs: Any) -> Any:
+    """The chief sends each new variable's value to all. Most are zeros or seeded, and a checksum shows them equal."""
+
+    def initial_value() -> Any:
+        value = kwargs["initial_value"]
+        if context.executing_eagerly():
+            with tf.device(device):
+                value = value() if callable(value) else value
+                value = value.wrapped_value if isinstance(value, base.CheckpointInitialValue) else value
+                value = tf.convert_to_tensor(value, dtype=kwargs.get("dtype"))
+            if value.dtype.is_floating or value.dtype.is_integer:
+                data = np.ascontiguousarray(view(value)).reshape(-1).view(np.uint8)
+                own = [zlib.crc32(data), data.size, value.dtype.as_datatype_enum]
+                if all(each == own for each in gather(own)):
+                    return value
+        return make(extended, replica_id, device, primary_var, **{**kwargs, "initial_value": value})()
+
+    if replica_id or not hurry.is_resuming() or extended is not seen.extended:
+        return make(extended, replica_id, device, primary_var, **kwargs)
+    return initial_value
 
 
 def _counting_assignments(assign: Any, resource: Any, *args: Any, **kwargs: Any) -> Any:

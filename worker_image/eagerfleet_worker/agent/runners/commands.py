@@ -61,6 +61,7 @@ class Command(Runner):
         async with background() as tasks:
             if hooks:
                 tasks.start(hooks.serve())
+                own |= hooks.variables
             pid = self.group = await self._start(own | {variables.INCARNATION: str(incarnation)})
             state.say(incarnation=incarnation, engine_pid=pid)
             try:

@@ -58,6 +58,11 @@ class Hooks:
             state.hold(None)
         state.say_of_training(trouble="")
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those for this start alone."""
+        return {channel.RESUMES: "1"} if self._state.held else {}
+
     async def serve(self) -> NoReturn:
         """Runs for as long as the command may speak."""
         loop = asyncio.get_running_loop()
