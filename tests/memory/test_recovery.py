@@ -75,6 +75,17 @@ def test_what_a_replay_cannot_answer_falls_back_and_ends_right(run, limit, parts
     assert len({match[0] for match in cluster.matches(r"norm .*")}) <= 1
 
 
+def test_a_validation_since_the_last_step_is_made_again_since_each_worker_has_its_own_share_of_it(run, limit):
+    cluster = run({"worker": job(limit.folder, steps=30, loop="fit")}, **MEMORY)
+    await_step(cluster, 10)
+    cluster.replace("worker/1")
+    cluster.wait_for_line("sending SIGTERM to the group")
+    limit.add(10)
+    assert resumption(cluster, 1)["resumedFrom"] == "Memory"
+    limit.lift()
+    assert weights_of(cluster) == undisturbed(steps=30, loop="fit")
+
+
 def test_a_state_that_the_script_crashes_from_or_that_is_not_finite_is_dropped(run, limit):
     cluster = run({"worker": job(limit.folder, steps=30, crashes_at=5, diverges_at=8)}, **MEMORY)
     cluster.wait_for_line("FellBack.*failed before from the state of step 5", 300)

@@ -65,6 +65,10 @@ def after(step):
     time.sleep(parts.pause)
 
 
+def slow_down(factor):
+    optimizer.learning_rate = float(optimizer.learning_rate.numpy()) / float(factor)
+
+
 def fit():
     with strategy.scope():
         model.compile(optimizer, "mse", steps_per_execution=parts.per_call, metrics=["mae"])
@@ -83,6 +87,8 @@ def fit():
         callbacks += [
             keras.callbacks.LearningRateScheduler(lambda _, rate: float(rate) * 0.9),
             keras.callbacks.ReduceLROnPlateau("val_loss", 0.5, patience=1, min_delta=0.01),
+            # So that any error in a validation shows in the weights.
+            keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: slow_down(1 + logs["val_loss"] / 100)),
             keras.callbacks.EarlyStopping("val_loss", patience=1000),
             keras.callbacks.ModelCheckpoint(
                 f"{work}/best{'' if is_chief else '-not'}.weights.h5", save_best_only=True, save_weights_only=True

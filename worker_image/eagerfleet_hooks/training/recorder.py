@@ -18,7 +18,6 @@ from eagerfleet_hooks.training.journal import CannotReplayError, Entry, Journal,
 from eagerfleet_hooks.training.state_file import State
 
 REDUCE = Site("strategy.reduce")
-MAX_PENDING = 1024
 
 
 class Recorder:
@@ -35,8 +34,9 @@ class Recorder:
         self._next_number = itertools.count()
         self._sites: dict[Call, Site] = {}
         self._held: list[tuple[adapter.Tag, Any]] = []
-        # Calls since the last that wrote. They belong to the state only once another has.
-        self._pending: list[Entry] = []
+        # The calls since the last step, and how many of them all workers share. A restart makes them again, since only
+        # each worker itself knows its part of a validation.
+        self._pending = self._shared_pending = 0
         self._lock = threading.Lock()
 
     def go_on_from(self, state: State, entries: list[Entry], handles: dict[int, Any]) -> None:
@@ -64,8 +64,8 @@ class Recorder:
             draws = () if call.obstacle else tuple(np.subtract(call.draw_counts(inputs), counts).tolist())
             small = b"" if obstacle else calls.values_of([inputs[at] for at in call.small])
             self._add(Entry(site, packed or (), call.arguments(inputs), small, draws, is_end, before, obstacle))
-            if call.written:
-                self._hold(call, inputs, is_step=call.is_training and not is_end)
+            if call.is_training:
+                self._hold(call, inputs, is_step=not is_end)
 
         return finish
 
@@ -77,9 +77,10 @@ class Recorder:
         )
 
     def state(self) -> State:
-        """As of the last call that wrote."""
+        """As of the last step."""
         with self._lock:
-            held, journal = self._held, Journal(self.journal.entries, is_cut=self.journal.is_cut)
+            entries = itertools.islice(self.journal.entries, max(len(self.journal.entries) - self._pending, 0))
+            held, journal = self._held, Journal(entries, is_cut=self.journal.is_cut)
             state = State(self._task, self.position, self.step, 0, self._end, journal, {})
         for tag, value in held:
             array = np.ascontiguousarray(adapter.view(value))
@@ -106,17 +107,16 @@ class Recorder:
         return self._sites[call]
 
     def _add(self, entry: Entry) -> None:
-        self._pending.append(entry)
-        if len(self._pending) > MAX_PENDING:
-            self._pending = [Entry(REDUCE, obstacle="the script made too many calls between two steps")]
+        with self._lock:
+            self.journal.add(entry)
+            self._pending += 1
+            self._shared_pending += entry.site.is_shared and entry.site is not REDUCE
 
     def _hold(self, call: Call, inputs: list[Any], *, is_step: bool) -> None:
-        held, end = self._read_all(), call.mark(inputs) if call.is_training else self._end
+        held, end = self._read_all(), call.mark(inputs)
         with self._lock:
-            for entry in self._pending:
-                self.journal.add(entry)
-                self.position += entry.site.is_shared and entry.site is not REDUCE
-            self._pending, self._held, self._end = [], held, end
+            self.position += self._shared_pending
+            self._pending, self._shared_pending, self._held, self._end = 0, 0, held, end
             if is_step:
                 self.step = self.step + 1 if end.counter is None else end.counter
 

@@ -245,7 +245,7 @@ def _sparing_broadcasts(make: Any, extended: Any, replica_id: int, device: Any, 
                 value = tf.convert_to_tensor(value, dtype=kwargs.get("dtype"))
             if value.dtype.is_floating or value.dtype.is_integer:
                 data = np.ascontiguousarray(view(value)).reshape(-1).view(np.uint8)
-                own = [zlib.crc32(data), data.size, value.dtype.as_datatype_enum]
+                own = [zlib.crc32(data.data), data.size, value.dtype.as_datatype_enum]
                 if all(each == own for each in gather(own)):
                     return value
         return make(extended, replica_id, device, primary_var, **{**kwargs, "initial_value": value})()
