@@ -145,7 +145,7 @@ def ten_minutes(figures: Figures, side: str) -> None:
         steps, end = job.steps(), time.time()
     figures.add("fit: goodput", side, goodput(steps, kills, end))
     figures.add("fit: steps after ten minutes", side, steps[-1][1])
-    trace = {"steps": [(at - began, step) for at, step in steps], "kills": [at - began for at in kills]}
+    trace = {"steps": [(at - began, step) for at, step in steps]}
     (BUILD / f"goodput-{side}.json").write_text(json.dumps(trace))
 
 

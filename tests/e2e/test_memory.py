@@ -44,6 +44,7 @@ def test_a_move_and_a_cut_node_change_no_bit_of_the_weights(namespace, loop, mor
                 True,
             )
             kubectl("wait", "--for=condition=Ready", "nodes", "--all", f"--timeout={PATIENCE}s")
+            cluster.edit(jobs={"worker": {"spares": min(more_faults, 1)}})
             for _ in range(more_faults):
                 failures += strike(cluster, chance, limit)
                 assert resumption(cluster, failures)["resumedFrom"] == "Memory"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 
@@ -19,11 +18,11 @@ time.time = lambda: real() - 3600 * os.path.exists(flag)
 """
 
 
-def run_limited(jobs, kind, limit):
+def run_limited(jobs, limit):
     return subprocess.run(
-        [EAGERFLEET, "run", "-"],
+        # Not a preexec_fn, which would run the fork handlers of this process's gRPC.
+        ["prlimit", limit, EAGERFLEET, "run", "-"],
         input=json.dumps(manifest(jobs)),
-        preexec_fn=lambda: resource.setrlimit(kind, (limit, limit)),
         capture_output=True,
         text=True,
         timeout=120,
@@ -31,12 +30,12 @@ def run_limited(jobs, kind, limit):
 
 
 def test_too_few_descriptors_are_named_in_one_line():
-    result = run_limited({"worker": {"replicas": 14}}, resource.RLIMIT_NOFILE, 40)
+    result = run_limited({"worker": {"replicas": 14}}, "--nofile=40")
     assert (result.returncode, len(result.stderr.splitlines()), "ulimit -n" in result.stderr) == (1, 1, True)
 
 
 def test_a_temp_folder_without_room_is_named_in_one_line():
-    result = run_limited({"worker": {}}, resource.RLIMIT_FSIZE, 8)
+    result = run_limited({"worker": {}}, "--fsize=8")
     assert (result.returncode, result.stderr) == (1, "cannot run the Cluster: [Errno 27] File too large\n")
 
 

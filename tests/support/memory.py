@@ -82,7 +82,7 @@ def _place(task):
 def strike(cluster, chance, limit):
     """One fault of a random kind, while the script makes steps. Returns how many failures it makes."""
     await_step(cluster, limit.step)
-    cluster.ready()
+    earlier = cluster.ready()["failures"]
     limit.add(10)
     task = f"worker/{chance.randrange(2)}"
     time.sleep(chance.random() * 0.15)
@@ -103,5 +103,7 @@ def strike(cluster, chance, limit):
             cluster.recovered(old)
             task = f"worker/{chance.randrange(2)}"
         cluster.kill(task)
+    # Not sooner: the script may run up to the limit before a move begins, and then needs room for a new step.
+    cluster.wait(lambda status: len(status["failures"]) > len(earlier), 300)
     limit.add(10)
     return 2 if kind == "twice" else 1
