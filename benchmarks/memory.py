@@ -1,6 +1,6 @@
 """Training through killed workers: recovery from memory, beside the default recovery and plain pods.
 
-tools/on-cluster .venv/bin/python -m benchmarks.memory [resnet] [goodput]
+tools/on-cluster .venv/bin/python -m benchmarks.memory [resnet] [goodput] [SIDE...]
 """
 
 import contextlib
@@ -35,7 +35,7 @@ from tests.support.waiting import eventually
 WORKLOADS = Path(__file__).with_name("workloads")
 # The value of `recoverFrom`, which plain pods lack.
 SIDES = {"ours": "Memory", "baseline": "Checkpoint", "plain pods": None}
-STEADY_STEPS, KILLS = 20, 3
+STEADY_STEPS, KILLS = 20, 2
 RUN_SECONDS, EPOCH = 600, 60
 # Out of phase, so that a kill comes about half a period after the last save on average.
 KILL_AT, SAVE_AT = range(60, RUN_SECONDS, 120), range(90, RUN_SECONDS, 180)
@@ -149,10 +149,12 @@ def ten_minutes(figures: Figures, side: str) -> None:
     (BUILD / f"goodput-{side}.json").write_text(json.dumps(trace))
 
 
+PARTS = {"resnet": resnet, "goodput": ten_minutes}
+
 if __name__ == "__main__":
-    results, parts = Figures("memory"), sys.argv[1:] or ["resnet", "goodput"]
+    results, parts = Figures("memory"), [each for each in PARTS if each in sys.argv] or PARTS
     apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})
     install()
-    for part, side in itertools.product(parts, SIDES):
-        {"resnet": resnet, "goodput": ten_minutes}[part](results, side)
+    for part, side in itertools.product(parts, [each for each in SIDES if each in sys.argv] or SIDES):
+        PARTS[part](results, side)
     results.print()

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import threading
 from contextlib import closing
 
 import pytest
@@ -93,3 +94,19 @@ def test_a_tunnel_that_has_worked_fails_only_if_denials_last(monkeypatch):
             assert read_from(ports.route("forbidden:1")) == ""
         with pytest.raises(ef.PermissionDeniedError):
             ports.check()
+
+
+def test_closing_waits_for_a_dial_that_is_under_way(monkeypatch):
+    monkeypatch.setattr(loopback, "CLOSE_SECONDS", 60)
+    is_dialling, dialled = threading.Event(), []
+
+    def dial(address):
+        is_dialling.set()
+        # Returns when `close` hangs up on the caller.
+        dialled.append(caller.recv(1))
+        return greeting(address)
+
+    with closing(socket.socket()) as caller, closing(LoopbackPorts(dial)) as ports:
+        caller.connect(split_address(ports.route("pod:1")))
+        assert is_dialling.wait(60)
+    assert dialled == [b""]

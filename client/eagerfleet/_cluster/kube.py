@@ -1,8 +1,10 @@
 """The Kubernetes API server, reached with the user's kubeconfig."""
 
+import atexit
 import contextlib
 import json
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any, cast
@@ -11,8 +13,10 @@ import kubernetes
 import urllib3
 
 from eagerfleet._errors import Error, PermissionDeniedError
+from eagerfleet_runtime.timing import Deadline
 
 REQUEST_SECONDS = 15.0
+EXIT_SECONDS = 0.5
 
 
 class Kube:
@@ -90,6 +94,15 @@ class Kube:
                     ) from None
                 raise Error(f"cannot port-forward to the pod {pod}: {error}") from None
         return cast(socket.socket, stream.socket(port))
+
+
+@atexit.register
+def _outwait_streams() -> None:
+    """The library closes each stream in a daemon thread, and OpenSSL must not be torn down under that."""
+    deadline = Deadline(EXIT_SECONDS)
+    for thread in threading.enumerate():
+        if thread.name.startswith("Kubernetes port forward proxy"):
+            thread.join(deadline.left)
 
 
 def _handshake_status(error: BaseException | None) -> int | None:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_ROUTES = 4096 + 1
 MAX_CONNECTIONS = 1024
 DRAIN_SECONDS = 15.0
+CLOSE_SECONDS = 2.0
 # An API server that has just started denies requests until it has loaded its roles.
 DENIAL_SECONDS = 5.0
 
@@ -35,6 +36,7 @@ class LoopbackPorts:
     def __init__(self, dial: Callable[[str], socket.socket]) -> None:
         self._dial = dial
         self._lock = threading.Lock()
+        self._ended = threading.Condition(self._lock)
         # The least recently used comes first.
         self._listeners: dict[str, socket.socket] = {}
         self._connections: set[socket.socket] = set()
@@ -62,11 +64,15 @@ class LoopbackPorts:
             raise copy.copy(self._failure)
 
     def close(self) -> None:
-        """Stops listening, and ends all connections."""
+        """Stops listening, and ends all connections.
+
+        It waits for their threads: one that is still inside OpenSSL when the process exits can crash that.
+        """
         with self._lock:
             self._is_closed = True
             for each in (*self._listeners.values(), *self._connections):
                 _hang_up(each)
+            self._ended.wait_for(lambda: not self._connections, CLOSE_SECONDS)
 
     def _crash(self, error: Exception) -> None:
         self._failure = self._failure or Error(f"port-forwarding failed with an internal error: {error!r}")
@@ -116,6 +122,7 @@ class LoopbackPorts:
             with self._lock:
                 self._connections.discard(near)
                 near.close()
+                self._ended.notify_all()
 
 
 def _copy(source: socket.socket, sink: socket.socket) -> None:
