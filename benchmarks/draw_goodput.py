@@ -56,6 +56,7 @@ def draw(lines: dict[str, list[tuple[float, int]]], goodputs: dict[str, list[flo
 
 
 if __name__ == "__main__":
-    traces = {side: json.loads((BUILD / f"goodput-{side}.json").read_text())["steps"] for side in SIDES}
+    goodput = Figures("memory").rows["fit: goodput"]
+    traces = {side: json.loads((BUILD / f"goodput-{side}.json").read_text())["steps"] for side in goodput}
     curves = {side: progress(steps, is_replayed=side == "ours") for side, steps in traces.items()}
-    (BUILD.parent / "docs/goodput.svg").write_text(draw(curves, Figures("memory").rows["fit: goodput"]))
+    (BUILD.parent / "docs/goodput.svg").write_text(draw(curves, goodput))

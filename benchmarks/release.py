@@ -25,7 +25,7 @@ PARTS = {
     "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 2),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
     "engine": (f"{PYTHON} benchmarks.eager", None, 2),
-    "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
+    "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 2),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
 

@@ -25,12 +25,18 @@ RESUMES = "EAGERFLEET_RESUMES"
 PROGRESS = struct.Struct("qd")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Message:
-    """What all messages derive from."""
+    """What all messages derive from. Generating these methods for each kind would delay the start of every engine."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Configure(Message):
     """To a `numpy` engine, first of all."""
 
@@ -43,7 +49,7 @@ class Configure(Message):
     kernel_modules: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Update(Message):
     """To a `numpy` engine: a serialized `MembershipUpdate`, and the engine's task as JOB/INDEX if it has one."""
 
@@ -52,88 +58,88 @@ class Update(Message):
     peer_key: bytes
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Admit(Message):
     """To a `numpy` engine: who may connect besides the holders of slots, as addresses or in CIDR form."""
 
     callers: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Serve(Message):
     """To a `tensorflow` engine: start a server from this serialized `ServerDef`."""
 
     server_def: bytes
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Fork(Message):
     """To a fork server: start the program, with these variables added."""
 
     env: dict[str, str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Ping(Message):
     """To an engine, which sends it back to show that it does not hang."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AskMetrics(Message):
     """To a `numpy` engine, which answers with `Metrics`."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Warm(Message):
     """From a child that has done its imports."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Serving(Message):
     """From an engine that accepts connections."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Settled(Message):
     """From a `numpy` engine: every copy that it should hold or hand over under `epoch` is in place."""
 
     epoch: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HasCopies(Message):
     """From a `numpy` engine, when it first holds a copy of a variable."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Metrics(Message):
     """From a `numpy` engine, in Prometheus's text format."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Forked(Message):
     """From a fork server: the program has started."""
 
     pid: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Exited(Message):
     """From a fork server: the program has ended, with this exit code as a shell would give it."""
 
     code: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Hello(Message):
     """From the hooks, at the script's first training step."""
 
     state_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Begin(Message):
     """To the hooks, in answer. The paths name files in the agent's memory."""
 
@@ -147,7 +153,7 @@ class Begin(Message):
     reads_folder: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Started(Message):
     """From the hooks, after the first step that was really computed."""
 
@@ -160,38 +166,38 @@ class Started(Message):
     remark: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Unable(Message):
     """From the hooks: why this script gets the default recovery. Empty once that has passed."""
 
     why: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class FellBack(Message):
     """From the hooks: the replay cannot go on, so the script waits to be killed."""
 
     why: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Stop(Message):
     """To the hooks: a planned stop. They answer `HasHandler`, or else `Held` once the script has stopped."""
 
     writes_folder: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HasHandler(Message):
     """From the hooks: the script wants SIGTERM."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HandOver(Message):
     """To the hooks: the script is about to be killed. They answer `Held`."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Held(Message):
     """From the hooks: the outgoing file has the state. With a position of zero, it has none."""
 
@@ -201,7 +207,7 @@ class Held(Message):
     trouble: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Exiting(Message):
     """From the hooks: the script has ended by itself, so the `Held` that follows is no sign to kill it."""
 

@@ -7,16 +7,18 @@ import sys
 import warnings
 from contextlib import suppress
 
-from eagerfleet_worker.numpy_engine import collective_ops, copies, variable_creation
-from eagerfleet_worker.numpy_engine.agent_link import AgentLink
-from eagerfleet_worker.numpy_engine.eager.engine import Engine
-
 # Nearly every client begins with these. A spare loads their families while it waits, and not during a recovery.
 FIRST_OPS = ("Identity", "AddV2", "VarHandleOp")
 
 
 def main() -> None:
     """Starts the engine, and follows the agent's messages."""
+    # The imports make no garbage, and looking for some would delay a recovery.
+    gc.disable()
+    from eagerfleet_worker.numpy_engine import collective_ops, copies, variable_creation
+    from eagerfleet_worker.numpy_engine.agent_link import AgentLink
+    from eagerfleet_worker.numpy_engine.eager.engine import Engine
+
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     # Infinities and NaNs are results like any other. Telling NumPy so for each op would cost more than most ops do.
     warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)
@@ -33,6 +35,7 @@ def main() -> None:
     for op in FIRST_OPS:
         engine.host.kernels.lookup(op)
     gc.freeze()
+    gc.enable()
     with suppress(ConnectionError):
         link.follow(engine.take_seat, engine.admission.admit, engine.render_metrics)
     # Other threads may be deep inside kernels, and nothing here is worth tidying up.
