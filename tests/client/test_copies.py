@@ -101,6 +101,8 @@ def test_an_update_waits_for_its_second_copy_and_so_does_settling():
         w = ctx.variable(0, device=T0, copies=2)
         engines["worker/1"].kill()
         engines.vacate("worker/1")
+        # An update that begins before the loss is known has used up that fault, and may end with one copy.
+        ctx.wait_for_epoch(engines.membership.epoch, 60)
         update = in_background(w.assign_add, 1)
         assert ctx.variable(0, device=T0).numpy() == 0
         assert not update.done() and engines["worker/0"].settled < engines.membership.epoch
