@@ -12,7 +12,7 @@ import eagerfleet as ef
 
 pytestmark = pytest.mark.slow
 
-AS_THE_ENGINE = "import eagerfleet_worker.numpy_engine.__main__, eagerfleet as ef"
+AS_THE_ENGINE = "import eagerfleet_worker.numpy_engine.eager.engine, eagerfleet as ef"
 
 
 @pytest.fixture(scope="module")

@@ -94,5 +94,10 @@ def test_a_failure_in_the_transport_fails_the_call_and_the_next_one_works(owner,
 
 def test_the_engine_starts_without_asyncio_and_grpcio():
     """Importing them would take a good part of a task's start."""
-    program = "import sys, eagerfleet_worker.numpy_engine.__main__; print(*{'asyncio', 'grpc'} & set(sys.modules))"
+    program = """
+import sys
+from eagerfleet_worker.numpy_engine import agent_link, collective_ops, copies, variable_creation
+from eagerfleet_worker.numpy_engine.eager import engine
+print(*{"asyncio", "grpc"} & set(sys.modules))
+"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=TIMEOUT).split() == []
