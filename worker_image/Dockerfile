@@ -4,6 +4,9 @@ FROM python:3.11-slim
 
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 
+# The base image has no bytecode for the standard library, so each start of an agent or an engine would compile it.
+RUN python -m compileall -q -x '/(test|tests|site-packages)/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+
 # Dependencies first, so that a change of source does not fetch them again.
 COPY pyproject.toml constraints.txt /src/
 RUN python -m venv /opt/venv \

@@ -1,7 +1,6 @@
 """Calls to the API server, as plain JSON. Paging, throttling and the meaning of errors are handled here alone."""
 
 import asyncio
-import contextlib
 import json
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -103,8 +102,18 @@ class Api:
 
     async def create(self, path: str, body: Object, **query: str) -> Object:
         """Creates an object in the collection at `path`."""
-        async with self._pod_turns if path.endswith("/pods") else contextlib.nullcontext():
-            return await self._call("POST", path, body, query)
+        return await self._call("POST", path, body, query)
+
+    async def create_pod(self, path: str, body: Object, **query: str) -> Object:
+        """The same, but only a few at a time."""
+        try:
+            await asyncio.wait_for(self._pod_turns.acquire(), TIMEOUT.total)
+        except TimeoutError:
+            raise ApiError(0, f"the API server is slow to admit the {MAX_NEW_PODS} pods before this one") from None
+        try:
+            return await self.create(path, body, **query)
+        finally:
+            self._pod_turns.release()
 
     async def replace(self, path: str, body: Object) -> Object:
         """Replaces an object. If `body` has a resourceVersion, only that version."""

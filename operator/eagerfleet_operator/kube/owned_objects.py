@@ -58,33 +58,43 @@ class OwnedObjects:
         found = await self.read(place)
         return base64.b64decode(found["data"][key]).decode() if found and key in found.get("data", {}) else None
 
-    async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool, are_new: bool = False) -> None:
-        """Creates, updates and removes objects. Unless `is_thorough`, only those that changed since the last call.
-
-        Objects that `are_new` are created without a look first. One that exists after all is then treated as usual.
-        """
+    async def keep(self, wanted: dict[Place, Object | None], *, is_thorough: bool) -> None:
+        """Creates, updates and removes objects. Unless `is_thorough`, only those that changed since the last call."""
         for place, content in (dict.fromkeys(self._kept) | wanted).items():
             if is_thorough or place not in self._kept or self._kept[place] != content:
-                await (self._ensure(place, content, is_new=are_new) if content else self._remove(place))
+                await (self._ensure(place, content) if content else self._remove(place))
                 self._kept[place] = content
 
-    async def _ensure(self, place: Place, content: Object, *, is_new: bool = False) -> None:
-        whole, found = self.whole(place, content), None if is_new else await self.read(place)
-        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
-        whole["metadata"]["annotations"] = {DIGEST: digest}
-        if not found:
+    async def create_all(self, wanted: dict[Place, Object | None]) -> None:
+        """Creates the objects of a new Cluster, without a look first. One that exists after all is kept as usual."""
+        for place, content in wanted.items():
             try:
-                await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+                if content:
+                    await self._create(place, content)
             except ApiError as error:
                 # Admission, a quota for one, comes before the check of the name.
-                if not is_new or error.cause.reason is Reason.API_UNAVAILABLE:
+                if not content or error.cause.reason is Reason.API_UNAVAILABLE:
                     raise
                 await self._ensure(place, content)
-        elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != digest:
+            self._kept[place] = content
+
+    async def _create(self, place: Place, content: Object) -> None:
+        whole = self.whole(place, content)
+        whole["metadata"]["annotations"] = {DIGEST: _digest_of(content)}
+        await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+
+    async def _ensure(self, place: Place, content: Object) -> None:
+        if not (found := await self.read(place)):
+            await self._create(place, content)
+        elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != (digest := _digest_of(content)):
             metadata = found["metadata"] | {"annotations": annotations | {DIGEST: digest}}
-            await self._api.replace(self.path(place), whole | {"metadata": metadata})
+            await self._api.replace(self.path(place), self.whole(place, content) | {"metadata": metadata})
 
     async def _remove(self, place: Place) -> None:
         found = await self._api.get(self.path(place))
         if found and self._owner.owns(found):
             await self._api.delete(self.path(place), found["metadata"]["uid"])
+
+
+def _digest_of(content: Object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -48,7 +48,7 @@ class PodKeeper:
         """Has the API server judge the job's pod, without creating one."""
         member = Member(f"{self._owner.name}-{record.salt}-trial", job, launch.digest, created_at=0)
         pod = build_pod(self._owner, replace(record, launches={launch.digest: launch}, members=(), slots=()), member, 0)
-        await self._api.create(self._path(), pod, dryRun="All", fieldValidation="Strict")
+        await self._api.create_pod(self._path(), pod, dryRun="All", fieldValidation="Strict")
 
     async def create(self, record: Record, member: Member, index: int | None, authority: Authority) -> None:
         """Creates a member's pod and the Secret with its token and identity.
@@ -80,7 +80,7 @@ class PodKeeper:
 
     async def _create_once(self, path: str, whole: Object) -> Object:
         try:
-            return await self._api.create(path, whole)
+            return await (self._api.create_pod if whole["kind"] == "Pod" else self._api.create)(path, whole)
         except ApiError as error:
             name = whole["metadata"]["name"]
             found = await self._api.get(f"{path}/{name}") if error.status == 409 else None

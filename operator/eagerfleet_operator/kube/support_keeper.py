@@ -38,7 +38,7 @@ class SupportKeeper:
 
     async def create(self) -> None:
         """Makes the objects of a new Cluster."""
-        await self._owned.keep(self._wanted(self._record), is_thorough=True, are_new=True)
+        await self._owned.create_all(self._wanted(self._record))
 
     async def run(self) -> NoReturn:
         """Keeps the objects after each commit, and thoroughly now and then."""

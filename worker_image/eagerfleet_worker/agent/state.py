@@ -13,6 +13,8 @@ from eagerfleet_worker.agent.memory_file import MemoryFile
 
 T = TypeVar("T")
 
+ACKNOWLEDGEMENTS = {"epoch", "settled_epoch"}
+
 
 class State:
     """The membership as last received, and the agent's own report. Each change wakes all that wait on it."""
@@ -31,6 +33,8 @@ class State:
         self.held: MemoryFile | None = None
         # Rises with every change of the report.
         self.version = 0
+        # Set by each change of the report, and by each that is more than the acknowledgement of an epoch.
+        self.has_said, self.has_news = asyncio.Event(), asyncio.Event()
         self._watchers: set[asyncio.Event] = set()
 
     @property
@@ -71,6 +75,9 @@ class State:
                 self.report.ClearField(name)
             self.report.MergeFrom(AgentReport(**changed))
             self.version += 1
+            self.has_said.set()
+            if not changed.keys() <= ACKNOWLEDGEMENTS:
+                self.has_news.set()
             self.announce()
 
     def say_of_training(self, **fields: Any) -> None:

@@ -13,13 +13,14 @@ from eagerfleet_proto.control.membership import MissedUpdateError
 from eagerfleet_proto.stubs.control_pb2 import AgentReport
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import forever, race, tick, woken
-from eagerfleet_runtime.timing import Backoff
+from eagerfleet_runtime.timing import Backoff, Deadline
 from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
 
 FIRST_REDIAL_SECONDS = 0.05
 MAX_REDIAL_SECONDS = 1.0
+MANY_SLOTS, ACKNOWLEDGE_SECONDS_PER_SLOT = 64, 0.0005
 # For a moment after a coordinator's loss, its Service still leads to where nothing answers.
 CHANNEL_OPTIONS = {rpc.CONNECT_TIMEOUT: 1000}
 
@@ -71,13 +72,25 @@ class Uplink:
 
     async def _speak(self, call: Any) -> None:
         state, sent = self._state, None
-        with state.watching() as changed, contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+        with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             while True:
+                state.has_said.clear()
+                state.has_news.clear()
                 report, sent = (state.report if state.version != sent else AgentReport()), state.version
                 await call.write(report)
-                await woken(changed, state.membership.heartbeat)
+                await self._next_turn()
         # A write does not say why the call ended. The reader will.
         await forever()
+
+    async def _next_turn(self) -> None:
+        """Waits for a change, or the next heartbeat. In a large Cluster a mere acknowledgement waits a little longer.
+
+        The coordinator is then still sending that epoch to the others, and a thousand answers would hold it up.
+        """
+        state, heartbeat = self._state, Deadline(self._state.membership.heartbeat)
+        await woken(state.has_said, heartbeat.left)
+        if (slots := len(state.membership.slots)) >= MANY_SLOTS:
+            await woken(state.has_news, min(slots * ACKNOWLEDGE_SECONDS_PER_SLOT, heartbeat.left))
 
     async def _outwait_silence(self) -> None:
         """Returns when the coordinator has been silent for too long. One on a lost node sends no reset."""
