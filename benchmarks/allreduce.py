@@ -2,7 +2,7 @@
 
     python -m benchmarks.allreduce --torch-python VENV/bin/python
 
-Gloo reduces in place. The other two leave their input alone, and return a new array.
+Ours and gloo reduce in place. TensorFlow leaves its input alone, and returns a new tensor.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def ask(members, request):
 
 
 def measure(lines, size, rounds):
-    """The median seconds of each library, and how many buffers of memory eagerfleet took, its result included."""
+    """The median seconds of each library, and how many buffers of memory eagerfleet took besides its input."""
     repeats, extra = {}, {}
     for library, members in lines.items():
         answers = ask(members, f"prepare {size}")
@@ -101,7 +101,7 @@ def main():
     pythons = {library: python for library, python in pythons.items() if python}
 
     titles = ["Processes", "Size", *(f"{TITLES[library]}, ms" for library in ["eagerfleet", *pythons])]
-    titles += [*(f"Ratio to {TITLES[library]}" for library in pythons), "Memory with result, buffers"]
+    titles += [*(f"Ratio to {TITLES[library]}" for library in pythons), "Further memory, buffers"]
     table = sys.stdout
     print("| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|", flush=True)
     for processes in options.processes:

@@ -13,7 +13,7 @@ def with_eagerfleet(_):
     import eagerfleet as ef
 
     group = ef.join()
-    return lambda array: lambda: group.all_reduce(array)
+    return lambda array: lambda: group.all_reduce(array, in_place=True)
 
 
 def with_gloo(place):

@@ -86,6 +86,26 @@ def test_collectives_give_all_members_the_same_bits(size):
             assert_same_bits(broadcast, inputs[size // 2])
 
 
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_an_all_reduce_in_place_overwrites_the_input_with_the_same_bits(size):
+    with group_of(size) as members:
+        for shape in SHAPES:
+            inputs = arrays(size, shape, np.float32)
+            own = [each.copy() for each in inputs]
+
+            def run(member, given=own):
+                return member.all_reduce(given[member.mesh.rank], "mean", in_place=True) is given[member.mesh.rank]
+
+            assert on_all(members, run) == [True] * size
+            assert_same_bits(own, np.asarray(reduce(np.add, inputs) / np.float32(size)))
+
+
+@pytest.mark.parametrize("unfit", [[1.0], np.ones(8)[::2], np.broadcast_to(1.0, 1), np.ones(2, ">f4")])
+def test_an_input_that_cannot_be_overwritten_is_refused(unfit):
+    with group_of(1) as (member,), pytest.raises(ef.CollectiveError, match="`in_place` needs"):
+        member.all_reduce(unfit, "sum", in_place=True)
+
+
 @pytest.mark.parametrize("length", [5, 100_003])
 @pytest.mark.parametrize(
     ("op", "dtype", "expect"),

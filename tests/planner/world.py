@@ -48,6 +48,7 @@ class Process:
     signalled_at: float | None = None
     ends_at: float | None = None
     pod_ends_at: float | None = None
+    draining_since: float | None = None
 
     @property
     def is_command(self):
@@ -79,6 +80,8 @@ class World:
         self.is_admitted = True
         # Whether the `numpy` tasks hold variables with copies.
         self.has_copies = False
+        # How long a chief that follows the membership takes to finish with a draining task. None: it does not follow.
+        self.drain_seconds = None
         self.notices = {}
         # How long programs take to exit after SIGTERM.
         self.save_seconds = 1
@@ -271,11 +274,21 @@ class World:
         # A sidecar has no hold on its program, once that runs.
         if not (process.launch.runs_entrypoint and report.incarnation):
             self._steer_program(process, slot, membership.holders.get(member))
+        if process.task == "chief/0" and report.incarnation and self.drain_seconds is not None:
+            self._follow(process)
         report.has_copies = self.has_copies and bool(slot) and not process.is_command
         if not slot or not report.incarnation:
             report.settled_epoch = 0
         elif not slot.successor_incarnation or self._is_serving(slot.successor_incarnation):
             report.settled_epoch = membership.epoch
+
+    def _follow(self, chief):
+        following = chief.report.training.following
+        following.incarnation, following.can_resize = chief.report.incarnation, True
+        is_draining = any(slot.is_draining for slot in chief.membership.slots.values())
+        chief.draining_since = (chief.draining_since or self.now) if is_draining else None
+        if not is_draining or self.now >= chief.draining_since + self.drain_seconds:
+            following.drained_epoch = chief.membership.epoch
 
     def _steer_program(self, process, slot, task):
         report = process.report

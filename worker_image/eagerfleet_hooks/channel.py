@@ -13,6 +13,7 @@ import struct
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import Any
 
 DESCRIPTOR = "EAGERFLEET_CHANNEL"
 # The hooks may be several processes below the agent, so they connect to the abstract socket that this variable names.
@@ -134,9 +135,10 @@ class Exited(Message):
 
 @dataclass(eq=False, repr=False)
 class Hello(Message):
-    """From the hooks, at the script's first training step."""
+    """From the hooks, at the script's first training step, or when a ParameterServerStrategy is about to connect."""
 
     state_bytes: int
+    wants_roster: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -151,6 +153,37 @@ class Begin(Message):
     # Where states outlast all pods, and whether to look there for one now.
     folder: str
     reads_folder: bool
+    # A `Roster` follows, and then one for each change.
+    has_roster: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Roster(Message):
+    """To the hooks in a chief: its workers and `ps` tasks, each as the fields of `repair.hosts.Peer`."""
+
+    epoch: int
+    max_rollback: float
+    peers: list[list[Any]]
+
+
+@dataclass(eq=False, repr=False)
+class Followed(Message):
+    """From the hooks in a chief, which from now on repair lost `ps` tasks."""
+
+    # The latest in which every task was in use and had its copy, and in which those that drain were no longer needed.
+    settled_epoch: int
+    drained_epoch: int
+    can_resize: bool
+
+
+@dataclass(eq=False, repr=False)
+class Repaired(Message):
+    """From the hooks in a chief: a `ps` has been refilled. `Repair` in control.proto explains the fields."""
+
+    task: str
+    seconds_back: float
+    steps_lost: int
+    seconds: float
 
 
 @dataclass(eq=False, repr=False)
@@ -175,7 +208,7 @@ class Unable(Message):
 
 @dataclass(eq=False, repr=False)
 class FellBack(Message):
-    """From the hooks: the replay cannot go on, so the script waits to be killed."""
+    """From the hooks: the replay or the repair cannot go on, so the script waits to be killed."""
 
     why: str
 

@@ -248,11 +248,18 @@ spec:
                 type: string
               recoverFrom:
                 default: Checkpoint
-                description: With `Memory`, a mirrored script that restarts catches up to the last step that its workers held.
+                description: With `Memory`, a mirrored script that restarts catches up to the last step that its workers held,
+                  and a parameter-server job is repaired and resized while its chief runs.
                 enum:
                 - Checkpoint
                 - Memory
                 type: string
+              maxRollback:
+                maxLength: 48
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                type: string
+                description: Under `Memory`, how much training a lost `ps` may take with it. Steps wait for a copy that is
+                  older. By default `1m`.
               stateFolder:
                 maxLength: 1024
                 pattern: ^(/|[a-z][a-z0-9+]*://)
@@ -389,6 +396,9 @@ spec:
             - rule: '!has(self.stateFolder) || self.recoverFrom == ''Memory'''
               message: 'applies to `recoverFrom: Memory` only'
               fieldPath: .stateFolder
+            - rule: '!has(self.maxRollback) || self.recoverFrom == ''Memory'' && duration(self.maxRollback) >= duration(''100ms'')'
+              message: 'applies to `recoverFrom: Memory` only, and must be at least 100ms'
+              fieldPath: .maxRollback
             - rule: '!has(self.gang) || !has(self.gang.queue) || self.gang.scheduler == ''volcano'''
               message: only Volcano has queues
               fieldPath: .gang
@@ -490,7 +500,10 @@ spec:
                       description: Memory, Checkpoint or Nothing.
                     stepsRedone:
                       type: integer
-                      description: Steps that had been made, and were made again.
+                      description: Steps that had been made, and whose work was lost.
+                    secondsRolledBack:
+                      type: number
+                      description: How far a refilled `ps` went back, at most.
                     firstStepSeconds:
                       type: number
                       description: From the last step before to the first after.

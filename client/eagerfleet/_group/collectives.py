@@ -53,12 +53,14 @@ class Collectives:
         # Messages that came before their `receive`, with their sender and key.
         self._early: deque[tuple[int, str, Array]] = deque()
 
-    def all_reduce(self, array: ArrayLike, op: str, label: str = "") -> Array:
+    def all_reduce(self, array: ArrayLike, op: str, label: str = "", *, in_place: bool = False) -> Array:
         """Reduces the members' arrays in the order of their ranks, so that all get the same bits."""
         try:
             source = _prepare(array)
             _check_reduction(op, source.dtype)
-            mesh, result = self.mesh, self._allocate(source.shape, source.dtype)
+            if in_place and (source is not array or not source.flags.writeable):
+                raise CollectiveError("`in_place` needs a NumPy array that is writable, contiguous and in native order")
+            mesh, result = self.mesh, source if in_place else self._allocate(source.shape, source.dtype)
         except Exception as error:
             self.refuse("all_reduce", error)
             raise
@@ -68,7 +70,7 @@ class Collectives:
             flat = source.reshape(-1)
             if is_small:
                 parts = [inline[rank].view(source.dtype) if rank in inline else flat for rank in range(mesh.size)]
-                _reduce(op, parts, result.reshape(-1))
+                _reduce(op, parts, mesh.rank, result.reshape(-1))
             else:
                 with mesh.short_queues():
                     self._reduce_in_blocks(op, flat, result.reshape(-1))
@@ -98,7 +100,7 @@ class Collectives:
                 },
             )
             parts = [scratch[rank][: own.size] if rank in scratch else own for rank in range(mesh.size)]
-            _reduce(op, parts, result[mine])
+            _reduce(op, parts, mesh.rank, result[mine])
 
     def broadcast(self, array: ArrayLike, root: int) -> Array:
         """Gives every member a copy of the root's array."""
@@ -274,12 +276,13 @@ def _bytes(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def _reduce(op: str, parts: list[Array], result: Array) -> None:
+def _reduce(op: str, parts: list[Array], own: int, result: Array) -> None:
+    """`result` may be the part `own`, so until that is used up, the first part takes the interim results."""
     if len(parts) == 1:
         result[...] = parts[0]
         return
-    REDUCTIONS[op](parts[0], parts[1], out=result)
-    for part in parts[2:]:
-        REDUCTIONS[op](result, part, out=result)
+    so_far = parts[0]
+    for rank, part in enumerate(parts[1:], 1):
+        so_far = REDUCTIONS[op](so_far, part, out=result if rank >= own else so_far)
     if op == "mean":
         np.divide(result, result.dtype.type(len(parts)), out=result)

@@ -64,7 +64,7 @@ class Group:
     """The tasks of one job, connected to each other for collective calls. `join` makes one.
 
     All members make the same calls in the same order; only `abort` and `close` may come from other threads. A call
-    returns its whole result in a new array, or raises. It never changes its input.
+    returns its whole result in a new array, or raises. It changes its input only if told to.
     """
 
     def __init__(self, endpoint: Endpoint, host: str, timeout: float) -> None:
@@ -112,9 +112,14 @@ class Group:
         finally:
             self.close()
 
-    def all_reduce(self, array: ArrayLike, op: Literal["sum", "mean", "prod", "min", "max"] = "sum") -> Array:
-        """Combines all members' arrays, element by element. Every member gets the same bits."""
-        return self._collectives.all_reduce(array, op)
+    def all_reduce(
+        self, array: ArrayLike, op: Literal["sum", "mean", "prod", "min", "max"] = "sum", *, in_place: bool = False
+    ) -> Array:
+        """Combines all members' arrays, element by element. Every member gets the same bits.
+
+        With `in_place` the result overwrites `array`. If that call fails, the array may hold a part of the result.
+        """
+        return self._collectives.all_reduce(array, op, in_place=in_place)
 
     def broadcast(self, array: ArrayLike, root: int = 0) -> Array:
         """The root's array. The others pass one of the same shape and type."""

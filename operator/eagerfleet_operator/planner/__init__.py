@@ -21,6 +21,7 @@ from eagerfleet_operator.planner import (
     nodes,
     pods,
     progress,
+    repairs,
     restarts,
     retiring,
     rolls,
@@ -61,6 +62,7 @@ def _take_in_news(draft: Draft) -> None:
     nodes.trust_recovered(draft)
     nodes.follow_verdicts(draft)
     coordinator.judge(draft)
+    repairs.follow_chief(draft)
     # Evictions come before exits: an exit after SIGTERM is neither a failure nor a success.
     moves.follow_evictions(draft)
     # Exits come before losses: the pod of a program that has finished ends too, and that is no loss.
@@ -68,6 +70,7 @@ def _take_in_news(draft: Draft) -> None:
     progress.follow_first_steps(draft)
     memory.follow_replays(draft)
     losses.judge_members(draft)
+    repairs.account(draft)
     budgets.explain_losses(draft)
     ending.decide_outcome(draft)
 

@@ -9,7 +9,7 @@ from eagerfleet_operator.state.launch import COORDINATOR, Launch, launch_of
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
-from eagerfleet_operator.state.record import Failure, Record
+from eagerfleet_operator.state.record import Failure, Record, RestartPhase
 from eagerfleet_operator.state.view import lineage_of, membership_of
 from eagerfleet_proto.control.membership import Task
 
@@ -131,6 +131,14 @@ class Draft:
     def is_in_group(self, slot: Slot) -> bool:
         """Whether the slot's task starts and stops with the group."""
         return self.launch_in(slot).is_command and roles.is_in_group(self.spec, slot.job)
+
+    def is_followed(self, job: str) -> bool:
+        """Whether a living chief takes up the loss of a `ps`, or a new number of workers, so that nothing restarts."""
+        chief = self.slots.get(roles.COORDINATING_TASK)
+        if not chief or not chief.following or not chief.incarnation or chief.grace:
+            return False
+        is_able = {roles.PS: chief.following.repairs, roles.WORKER: chief.following.resizes}.get(job, False)
+        return is_able and self.record.restart.phase is RestartPhase.RUNNING and self.spec.restart_scope == "Task"
 
     def attempt_of(self, slot: Slot) -> int:
         """The attempt that the slot's task should run in, or zero outside the group."""

@@ -5,7 +5,7 @@ Where the moment is ours to choose, nothing is stopped before its successor is w
 
 from dataclasses import dataclass, replace
 
-from eagerfleet_operator.planner import copies, grace, losses, memory, restarts, seating
+from eagerfleet_operator.planner import copies, drains, grace, losses, memory, restarts, seating
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.planner.rolls import ROLLED
@@ -46,7 +46,7 @@ def follow_evictions(draft: Draft) -> None:
     disturbed = draft.observed.disturbed
     for task in [task for task, slot in draft.slots.items() if slot.member in disturbed and slot.is_active]:
         slot = draft.slots[task]
-        if slot.grace or slot.fatal_failure or not (cause := _imposed(draft, slot)):
+        if slot.grace or slot.fatal_failure or not (cause := _imposed(draft, slot)) or not drains.drain(draft, slot):
             continue
         is_shared = restarts.involves_group(draft, slot)
         if not is_shared or not roles.stops_last(draft.spec, slot.job) or draft.record.restart.is_between_attempts:
@@ -78,6 +78,8 @@ def advance(draft: Draft) -> None:
             draft.put(replace(slot, is_replacement_asked=True))
     _review_successors(draft)
     moves = _moves(draft)
+    slots = [(draft.slots[move.task], move.successor) for move in moves]
+    drains.review(draft, {slot.member for slot, successor in slots if successor or _imposed(draft, slot)})
     shared = [move for move in moves if restarts.involves_group(draft, draft.slots[move.task])]
     is_group_down = draft.record.restart.phase is RestartPhase.WAITING
     if first := _worth_a_restart(draft, shared):
@@ -89,7 +91,7 @@ def advance(draft: Draft) -> None:
                 _step(draft, move)
             if draft.slots[move.task] != before:
                 restarts.wait_for_successors(draft)
-        elif move.cause.reason is not Reason.ROLLED or _may_roll(draft):
+        elif move.cause.reason is not Reason.ROLLED or draft.slots[move.task].drain or _may_roll(draft):
             _step(draft, move)
     # Or the keys would come back to them.
     draft.departing |= {slot.member for slot in (draft.slots[move.task] for move in moves) if slot.grace}
@@ -164,7 +166,7 @@ def _step(draft: Draft, move: _Move) -> None:
     if move.successor and not copies.hand_to(draft, slot, move.successor):
         return
     # One at a time, since the next in line may be about to get the keys.
-    if draft.departing or not copies.have_keys_moved(draft, [slot]):
+    if draft.departing or not copies.have_keys_moved(draft, [slot]) or not drains.drain(draft, slot):
         return
     if launch.is_command and not has_stopped:
         grace.tell_to_stop(draft, slot, move.cause)
@@ -201,5 +203,7 @@ def _review_successors(draft: Draft) -> None:
 def _may_roll(draft: Draft) -> bool:
     """A roll waits while any task is down or stopping, apart from outdated ones, which the roll itself may cure."""
     slots = draft.active_slots()
-    is_blocked = any(slot.grace or (not slot.incarnation and reason_to_go(draft, slot) != ROLLED) for slot in slots)
+    is_blocked = any(
+        slot.grace or slot.drain or (not slot.incarnation and reason_to_go(draft, slot) != ROLLED) for slot in slots
+    )
     return not is_blocked and not draft.has_changed_membership()

@@ -29,7 +29,7 @@ def begin_first_attempt(draft: Draft) -> None:
 
 def after_loss(draft: Draft, lost: Slot, cause: Cause) -> None:
     """Restarts the group at once, if it needs the task that was lost."""
-    if lost.is_leaving or not roles.is_needed_by_group(draft.spec, lost.job):
+    if lost.is_leaving or not is_needed(draft, lost.job):
         return
     restart = draft.record.restart
     was_running = restart.phase is not RestartPhase.WAITING or not draft.is_in_group(lost)
@@ -40,8 +40,8 @@ def after_loss(draft: Draft, lost: Slot, cause: Cause) -> None:
 
 
 def after_fall_back(draft: Draft, slot: Slot) -> None:
-    """Restarts the group at once, since that slot's replay cannot go on."""
-    _stop_attempt(draft, Cause(Reason.FELL_BACK, f"{slot.task} gave its replay up"))
+    """Restarts the group at once, since that slot's replay or repair cannot go on."""
+    _stop_attempt(draft, Cause(Reason.FELL_BACK, f"{slot.task} falls back to its checkpoint"))
 
 
 def after_eviction(draft: Draft, evicted: Slot, cause: Cause) -> None:
@@ -52,7 +52,9 @@ def after_eviction(draft: Draft, evicted: Slot, cause: Cause) -> None:
 
 
 def after_resize(draft: Draft, job: str) -> None:
-    """Restarts the group, whose TF_CONFIG lists that job."""
+    """Restarts the group, whose TF_CONFIG lists that job, unless its chief takes up the new size."""
+    if job == roles.WORKER and draft.is_followed(job):
+        return
     cause = Cause(Reason.SCALED, f"{job} was resized")
     # A pod that runs an entrypoint has the old TF_CONFIG built in.
     for member in [each for each in draft.standbys() if draft.launch(each).runs_entrypoint]:
@@ -103,9 +105,14 @@ def can_restart(draft: Draft) -> bool:
     return not isinstance(draft.record.state, Finishing) and not draft.is_work_done() and bool(_group(draft))
 
 
+def is_needed(draft: Draft, job: str) -> bool:
+    """Whether the group cannot live through the end of one of the job's tasks."""
+    return roles.is_needed_by_group(draft.spec, job) and not draft.is_followed(job)
+
+
 def involves_group(draft: Draft, slot: Slot) -> bool:
     """Whether stopping the slot's task means restarting the group."""
-    return (draft.is_in_group(slot) or roles.is_needed_by_group(draft.spec, slot.job)) and can_restart(draft)
+    return (draft.is_in_group(slot) or is_needed(draft, slot.job)) and can_restart(draft)
 
 
 def is_superseded(draft: Draft, slot: Slot, attempt: int) -> bool:

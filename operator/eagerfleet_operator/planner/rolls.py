@@ -29,7 +29,10 @@ def advance(draft: Draft) -> None:
 
 
 def _rolls_with_group(draft: Draft, job: str) -> bool:
-    is_involved = roles.is_in_group(draft.spec, job) or roles.is_needed_by_group(draft.spec, job)
+    # A chief that restarts anyway may need the new template of its `ps`.
+    is_group_edited = any(draft.versions[each] != draft.wanted[each] for each in roles.CHIEFS if each in draft.wanted)
+    is_needed = roles.is_needed_by_group(draft.spec, job) if is_group_edited else restarts.is_needed(draft, job)
+    is_involved = roles.is_in_group(draft.spec, job) or is_needed
     return is_involved and restarts.can_restart(draft)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import copies, grace, restarts
+from eagerfleet_operator.planner import copies, drains, grace, restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Slot
@@ -50,7 +50,8 @@ def _remove_slots(draft: Draft) -> None:
     if is_saving and any(restarts.involves_group(draft, slot) for slot in leaving):
         return
     have_keys_moved = copies.have_keys_moved(draft, leaving)
-    if not grace.stop_in_order(draft, leaving, SCALED_AWAY):
+    undrained = [slot for slot in leaving if not drains.drain(draft, slot)]
+    if undrained or not grace.stop_in_order(draft, leaving, SCALED_AWAY):
         return
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
     if leaving and (not could_hold_copies or copies.have_settled(draft)) and have_keys_moved:

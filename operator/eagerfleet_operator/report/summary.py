@@ -139,5 +139,6 @@ def _failure(failure: Failure) -> FailureStatus:
         recovery_seconds=failure.recovery_seconds,
         resumed_from=resumption.source if resumption else None,
         steps_redone=resumption.steps_redone if resumption else None,
+        seconds_rolled_back=resumption.seconds_back if resumption else None,
         first_step_seconds=resumption.seconds if resumption else None,
     )

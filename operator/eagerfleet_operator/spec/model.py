@@ -211,7 +211,13 @@ class Spec(Model):
     )
     recover_from: Literal["Checkpoint", "Memory"] = Field(
         default="Checkpoint",
-        description="With `Memory`, a mirrored script that restarts catches up to the last step that its workers held.",
+        description="With `Memory`, a mirrored script that restarts catches up to the last step that its workers held, "
+        "and a parameter-server job is repaired and resized while its chief runs.",
+    )
+    max_rollback: Duration | None = Field(
+        default=None,
+        description="Under `Memory`, how much training a lost `ps` may take with it. Steps wait for a copy that is "
+        "older. By default `1m`.",
     )
     state_folder: Root | None = Field(
         default=None,
@@ -254,6 +260,11 @@ class Spec(Model):
     def task_count(self) -> int:
         """The tasks of all jobs, without spares."""
         return sum(job.replicas for job in self.jobs.values())
+
+    @property
+    def max_rollback_seconds(self) -> float:
+        """`maxRollback`, or its default."""
+        return seconds(self.max_rollback or "1m")
 
     @property
     def is_stable(self) -> bool:

@@ -170,6 +170,12 @@ SPEC_RULES: list[Rule[Spec]] = [
         "!has(self.stateFolder) || self.recoverFrom == 'Memory'",
     ),
     Rule(
+        "maxRollback",
+        "applies to `recoverFrom: Memory` only, and must be at least 100ms",
+        lambda spec: not spec.max_rollback or (spec.recover_from == "Memory" and spec.max_rollback_seconds >= 0.1),
+        "!has(self.maxRollback) || self.recoverFrom == 'Memory' && duration(self.maxRollback) >= duration('100ms')",
+    ),
+    Rule(
         "gang",
         "only Volcano has queues",
         lambda spec: not spec.gang or spec.gang.queue is None or spec.gang.scheduler == "volcano",

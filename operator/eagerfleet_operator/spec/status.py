@@ -48,7 +48,8 @@ class FailureStatus(Report):
     last_lines: str | None = Field(default=None, description="The end of the task's output.")
     recovery_seconds: float | None = Field(default=None, description="From then until the slot ran again.")
     resumed_from: str | None = Field(default=None, description="Memory, Checkpoint or Nothing.")
-    steps_redone: int | None = Field(default=None, description="Steps that had been made, and were made again.")
+    steps_redone: int | None = Field(default=None, description="Steps that had been made, and whose work was lost.")
+    seconds_rolled_back: float | None = Field(default=None, description="How far a refilled `ps` went back, at most.")
     first_step_seconds: float | None = Field(default=None, description="From the last step before to the first after.")
 
 

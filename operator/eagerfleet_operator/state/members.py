@@ -6,6 +6,7 @@ from typing import Self
 
 from eagerfleet_operator.state.launch import COORDINATOR
 from eagerfleet_operator.state.reasons import Cause
+from eagerfleet_operator.state.training import Following
 from eagerfleet_proto.control.membership import Task
 
 
@@ -83,6 +84,15 @@ class Grace:
 
 
 @dataclass(frozen=True, slots=True)
+class Drain:
+    """The time in which a chief finishes with a task that is about to be stopped."""
+
+    # The first epoch that tells the chief.
+    epoch: int
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
 class Slot:
     """A job's index, and the member that holds it. `Slot` in control.proto explains the fields that agents see."""
 
@@ -111,6 +121,9 @@ class Slot:
     vacant_since: float | None = None
     is_replacement_asked: bool = False
     grace: Grace | None = None
+    drain: Drain | None = None
+    # Of this incarnation, if it is such a chief.
+    following: Following | None = None
     # A program in this slot has held an `Elastic` state.
     has_had_state: bool = False
     # The first step of this incarnation has been accounted for.
@@ -176,16 +189,18 @@ class Slot:
             pauses_lifted=0,
             vacant_since=now,
             is_replacement_asked=False,
+            drain=None,
             grace=None,
         )
 
     def started(self, incarnation: int, epoch: int) -> Self:
         """With a new start of its engine, which `epoch` will announce."""
-        return replace(self, incarnation=incarnation, starts=self.starts + 1, started_epoch=epoch, has_stepped=False)
+        fresh = replace(self, has_stepped=False, following=None)
+        return replace(fresh, incarnation=incarnation, starts=self.starts + 1, started_epoch=epoch)
 
     def stopped(self, loss: str) -> Self:
         """With no engine running."""
-        return replace(self, incarnation=0, loss=loss)
+        return replace(self, incarnation=0, loss=loss, following=None)
 
     def finished(self) -> Self:
         """After its command has exited 0."""

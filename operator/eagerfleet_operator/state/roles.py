@@ -9,6 +9,8 @@ CHIEFS = ("chief", "master")
 PS = "ps"
 WORKER = "worker"
 EVALUATOR = "evaluator"
+# The one task in which ParameterServerStrategy can run.
+COORDINATING_TASK = Task("chief", 0)
 
 # Under `successPolicy: Leader`, how long workers get to print their last lines after the leader.
 WORKER_END_SECONDS = 10.0

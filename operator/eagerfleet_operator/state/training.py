@@ -55,3 +55,14 @@ class Resumption:
     source: str
     steps_redone: int | None
     seconds: float
+    # For a `ps` that was refilled.
+    seconds_back: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Following:
+    """What a ParameterServerStrategy's chief does itself, so that it need not restart."""
+
+    repairs: bool
+    resizes: bool
+    repairs_counted: int = 0

@@ -49,6 +49,7 @@ def membership_of(record: Record) -> Membership:
         failure_timeout=seconds(spec.failure_timeout),
         node_timeout=seconds(spec.node_timeout or "0s"),
         resume=_resume(record) if lineage_of(record) else None,
+        max_rollback=spec.max_rollback_seconds,
         backoff_limit=spec.backoff_limit,
         restarts_together=spec.restart_scope == "Cluster",
         resets=record.ledger.resets,
@@ -101,4 +102,5 @@ def admitted(record: Record) -> list[str]:
 @lru_cache(2 * MAX_TASKS)
 def _shown(slot: Slot, attempt: int, is_held: bool, engine: str) -> pb.Slot:
     stored = {name: getattr(slot, name) for name in _SHOWN}
-    return pb.Slot(attempt=attempt, is_held=is_held, is_stopping=slot.is_stopping, engine=engine, **stored)
+    stored |= {"is_stopping": slot.is_stopping, "is_draining": slot.drain is not None}
+    return pb.Slot(attempt=attempt, is_held=is_held, engine=engine, **stored)

@@ -19,7 +19,7 @@ CONTACT_QUIET: Contact
 CONTACT_SILENT: Contact
 
 class Slot(_message.Message):
-    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address", "pauses_lifted", "is_stopping")
+    __slots__ = ("job", "index", "member", "address", "incarnation", "agent_address", "node", "loss", "stable_port", "is_leaving", "is_finished", "attempt", "is_held", "failed_at", "exits_counted", "engine", "successor_incarnation", "successor_address", "pauses_lifted", "is_stopping", "is_draining")
     JOB_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class Slot(_message.Message):
     SUCCESSOR_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     PAUSES_LIFTED_FIELD_NUMBER: _ClassVar[int]
     IS_STOPPING_FIELD_NUMBER: _ClassVar[int]
+    IS_DRAINING_FIELD_NUMBER: _ClassVar[int]
     job: str
     index: int
     member: str
@@ -60,7 +61,8 @@ class Slot(_message.Message):
     successor_address: str
     pauses_lifted: int
     is_stopping: bool
-    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ..., is_stopping: bool = ...) -> None: ...
+    is_draining: bool
+    def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ..., is_stopping: bool = ..., is_draining: bool = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts", "stops_last")
@@ -79,20 +81,22 @@ class Job(_message.Message):
     def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ..., stops_last: bool = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets", "resume")
+    __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets", "resume", "max_rollback")
     FAILURE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     BACKOFF_LIMIT_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_TOGETHER_FIELD_NUMBER: _ClassVar[int]
     NODE_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     RESETS_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROLLBACK_FIELD_NUMBER: _ClassVar[int]
     failure_timeout: float
     backoff_limit: int
     restarts_together: bool
     node_timeout: float
     resets: int
     resume: Resume
-    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., node_timeout: _Optional[float] = ..., resets: _Optional[int] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ...) -> None: ...
+    max_rollback: float
+    def __init__(self, failure_timeout: _Optional[float] = ..., backoff_limit: _Optional[int] = ..., restarts_together: bool = ..., node_timeout: _Optional[float] = ..., resets: _Optional[int] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., max_rollback: _Optional[float] = ...) -> None: ...
 
 class HeldState(_message.Message):
     __slots__ = ("lineage", "position", "digest", "step")
@@ -145,7 +149,7 @@ class Progress(_message.Message):
     def __init__(self, step: _Optional[int] = ..., time: _Optional[float] = ..., step_seconds: _Optional[float] = ...) -> None: ...
 
 class Training(_message.Message):
-    __slots__ = ("first", "previous", "held", "trouble", "unable", "fell_back", "fell_back_in")
+    __slots__ = ("first", "previous", "held", "trouble", "unable", "fell_back", "fell_back_in", "following")
     class FirstStep(_message.Message):
         __slots__ = ("incarnation", "resumed_from", "step", "digest", "remark", "time")
         INCARNATION_FIELD_NUMBER: _ClassVar[int]
@@ -161,6 +165,30 @@ class Training(_message.Message):
         remark: str
         time: float
         def __init__(self, incarnation: _Optional[int] = ..., resumed_from: _Optional[str] = ..., step: _Optional[int] = ..., digest: _Optional[int] = ..., remark: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+    class Repair(_message.Message):
+        __slots__ = ("number", "task", "seconds_back", "steps_lost", "seconds")
+        NUMBER_FIELD_NUMBER: _ClassVar[int]
+        TASK_FIELD_NUMBER: _ClassVar[int]
+        SECONDS_BACK_FIELD_NUMBER: _ClassVar[int]
+        STEPS_LOST_FIELD_NUMBER: _ClassVar[int]
+        SECONDS_FIELD_NUMBER: _ClassVar[int]
+        number: int
+        task: str
+        seconds_back: float
+        steps_lost: int
+        seconds: float
+        def __init__(self, number: _Optional[int] = ..., task: _Optional[str] = ..., seconds_back: _Optional[float] = ..., steps_lost: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+    class Following(_message.Message):
+        __slots__ = ("incarnation", "can_resize", "drained_epoch", "repairs")
+        INCARNATION_FIELD_NUMBER: _ClassVar[int]
+        CAN_RESIZE_FIELD_NUMBER: _ClassVar[int]
+        DRAINED_EPOCH_FIELD_NUMBER: _ClassVar[int]
+        REPAIRS_FIELD_NUMBER: _ClassVar[int]
+        incarnation: int
+        can_resize: bool
+        drained_epoch: int
+        repairs: _containers.RepeatedCompositeFieldContainer[Training.Repair]
+        def __init__(self, incarnation: _Optional[int] = ..., can_resize: bool = ..., drained_epoch: _Optional[int] = ..., repairs: _Optional[_Iterable[_Union[Training.Repair, _Mapping]]] = ...) -> None: ...
     FIRST_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +196,7 @@ class Training(_message.Message):
     UNABLE_FIELD_NUMBER: _ClassVar[int]
     FELL_BACK_FIELD_NUMBER: _ClassVar[int]
     FELL_BACK_IN_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWING_FIELD_NUMBER: _ClassVar[int]
     first: Training.FirstStep
     previous: Progress
     held: HeldState
@@ -175,7 +204,8 @@ class Training(_message.Message):
     unable: str
     fell_back: str
     fell_back_in: int
-    def __init__(self, first: _Optional[_Union[Training.FirstStep, _Mapping]] = ..., previous: _Optional[_Union[Progress, _Mapping]] = ..., held: _Optional[_Union[HeldState, _Mapping]] = ..., trouble: _Optional[str] = ..., unable: _Optional[str] = ..., fell_back: _Optional[str] = ..., fell_back_in: _Optional[int] = ...) -> None: ...
+    following: Training.Following
+    def __init__(self, first: _Optional[_Union[Training.FirstStep, _Mapping]] = ..., previous: _Optional[_Union[Progress, _Mapping]] = ..., held: _Optional[_Union[HeldState, _Mapping]] = ..., trouble: _Optional[str] = ..., unable: _Optional[str] = ..., fell_back: _Optional[str] = ..., fell_back_in: _Optional[int] = ..., following: _Optional[_Union[Training.Following, _Mapping]] = ...) -> None: ...
 
 class MembershipUpdate(_message.Message):
     __slots__ = ("uid", "epoch", "base_epoch", "jobs", "slots", "settings")

@@ -9,7 +9,7 @@ _here = os.path.dirname(os.path.realpath(__file__))
 sys.path[:] = [each for each in sys.path if os.path.realpath(each) != _here]
 try:
     runpy.run_path(os.path.join(_here, os.pardir, "boot.py"))["load_package"]()
-    importlib.import_module("eagerfleet_hooks.training.startup").install()
+    importlib.import_module("eagerfleet_hooks.import_watch").install()
 finally:
     # The image's own module of this name, which this one has hidden.
     _own = sys.modules.pop(__name__)

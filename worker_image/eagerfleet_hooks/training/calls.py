@@ -38,9 +38,10 @@ class Call:
         weights = [at for at in self.written if tags[at].is_trainable and tags[at].dtype.is_floating]
         self.fingerprinted = sorted(weights, key=lambda at: size_of(tags[at]))[:FINGERPRINTED]
         counters = (at for at in self.small if tags[at].dtype.is_integer and tags[at].shape == ())
-        self.counter = next(
-            (at for at in counters if COUNTER.search(tags[at].name) and adapter.is_local(inputs[at])), None
-        )
+        self._any_counter = next((at for at in counters if COUNTER.search(tags[at].name)), None)
+        # One on a `ps` is read only once, since that takes a call to the `ps`.
+        is_local = self._any_counter is not None and adapter.is_local(inputs[self._any_counter])
+        self.counter = self._any_counter if is_local else None
         # These have to run whatever happens: they give variables their first values, or are a save or a restore.
         self.is_exempt = not tags or effects.is_checkpointing or "initialize_variables" in name
         self.is_training = bool(weights) and not self.is_exempt
@@ -73,6 +74,10 @@ class Call:
     def step_in(self, inputs: list[Any]) -> int | None:
         """The value of the script's own step variable."""
         return None if self.counter is None else int(adapter.view(adapter.read(inputs[self.counter])))
+
+    def first_step_in(self, inputs: list[Any]) -> int:
+        """The same, wherever that variable is, or zero."""
+        return 0 if self._any_counter is None else int(adapter.view(adapter.read(inputs[self._any_counter])))
 
     def mark(self, inputs: list[Any]) -> Mark:
         """That of the weights as they are now."""

@@ -16,10 +16,10 @@ ANSWER_SECONDS = 30.0
 class Link:
     """An agent takes one connection from each start of its command. For any other, this raises OSError."""
 
-    def __init__(self, state_bytes: int) -> None:
+    def __init__(self, state_bytes: int, *, wants_roster: bool = False) -> None:
         connection = _connect()
         self.channel = channel.Channel(connection)
-        self.channel.send(channel.Hello(state_bytes))
+        self.channel.send(channel.Hello(state_bytes, wants_roster))
         self.messages = iter(self.channel)
         begin = next(self.messages, None)
         if not isinstance(begin, channel.Begin):

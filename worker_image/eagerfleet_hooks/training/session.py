@@ -30,11 +30,14 @@ FULL = "the journal is full, and no longer reaches back to the script's last sav
 class Session:
     """One process's training. Until its first training step, everything runs as it would alone."""
 
-    def __init__(self, *, holds_state: bool) -> None:
+    def __init__(self, connect_as_chief: Callable[[Link, Callable[[], None]], None], *, holds_state: bool) -> None:
         self.holds_state = holds_state
+        self._connect_as_chief = connect_as_chief
         self._calls: dict[tuple[Any, ...], Call] = {}
         self._is_off = self._is_journal_full = False
         self._link: Link | None = None
+        # That of a ParameterServerStrategy's chief, which is made before the first step.
+        self._early_link: Link | None = None
         self._handover: Handover | None = None
         self._replay: Replay | None = None
         self._step = 0
@@ -107,6 +110,16 @@ class Session:
         with self._nested():
             return run()
 
+    def around_connect(self, run: Callable[[], None]) -> None:
+        """Connects a ParameterServerStrategy, whose tasks are repaired from then on if the agent allows it."""
+        if not self._early_link:
+            with contextlib.suppress(OSError):
+                self._early_link = Link(0, wants_roster=True)
+            if self._early_link and self._early_link.begin.has_roster:
+                self._connect_as_chief(self._early_link, run)
+                return
+        run()
+
     def on_stale_read(self, tag: adapter.Tag) -> None:
         """Ends the replay, before the script sees a value that is behind."""
         self._give_up(f"the script reads the variable {tag.name} before it has caught up")
@@ -136,6 +149,9 @@ class Session:
         except CannotReplayError as error:
             self._give_up(str(error))
         except Exception as error:
+            # The chief's first step reads a counter on a `ps`. If that is lost, so is the step, and both are repeated.
+            if self._early_link and not self._link and isinstance(error, tf.errors.OpError):
+                raise
             self._give_up(f"the hooks failed: {error!r}")
 
     def _give_up(self, why: str) -> None:
@@ -168,12 +184,12 @@ class Session:
     def _begin(self, call: Call, inputs: list[Any]) -> None:
         if self._link or self._is_off:
             return
+        seen, self._step = adapter.seen, call.first_step_in(inputs)
         try:
-            link = self._link = Link(sum(map(calls.size_of, call.tags.values())))
+            link = self._link = self._early_link or Link(sum(map(calls.size_of, call.tags.values())))
         except OSError:
             self._is_off = True
             return
-        seen, self._step = adapter.seen, call.step_in(inputs) or 0
         is_mirrored = seen.extended is not None
         digest = call.mark(inputs).fingerprint + 1 if is_mirrored else 0
         self._started = channel.Started(

@@ -12,7 +12,7 @@ from typing import Any, Callable, Protocol
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.util import random_seed
-from tensorflow.python.distribute import collective_all_reduce_strategy, distribute_lib
+from tensorflow.python.distribute import collective_all_reduce_strategy, distribute_lib, parameter_server_strategy_v2
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.ops import gen_dataset_ops, gen_io_ops, gen_resource_variable_ops, io_ops, resource_variable_ops
@@ -59,6 +59,9 @@ class Listener(Protocol):
 
     def around_save(self, target: str, run: Callable[[], Any], instead: Callable[[], Any]) -> Any:
         """Stands for a save."""
+
+    def around_connect(self, run: Callable[[], None]) -> None:
+        """Stands for a ParameterServerStrategy's connecting to its tasks."""
 
     def on_stale_read(self, tag: Tag) -> None:
         """Never returns to a script."""
@@ -136,18 +139,22 @@ def is_chief() -> bool:
 
 def install(listener: Listener) -> None:
     """Patches TensorFlow."""
-    _patch(_Variable, "__init__", _tagging)
-    _patch(_Extended, "__init__", _noting_strategy)
-    _patch(gen_resource_variable_ops, "assign_variable_op", _counting_assignments)
+    patch(_Variable, "__init__", _tagging)
+    patch(_Extended, "__init__", _noting_strategy)
+    patch(gen_resource_variable_ops, "assign_variable_op", _counting_assignments)
     for module in (gen_io_ops, io_ops):
-        _patch(module, "restore_v2", _counting_reads)
+        patch(module, "restore_v2", _counting_reads)
 
     def calling(call: Any, own: Any, name: Any, tensor_inputs: list[Any], *args: Any, **kwargs: Any) -> Any:
         return listener.around_call(name, tensor_inputs, lambda: call(own, name, tensor_inputs, *args, **kwargs))
 
+    def connecting(connect: Any, *args: Any, **kwargs: Any) -> None:
+        listener.around_connect(functools.partial(connect, *args, **kwargs))
+
     if listener.holds_state:
+        patch(parameter_server_strategy_v2.ParameterServerStrategyV2, "_connect_to_cluster", connecting)
         _install_for_replay(listener)
-    _patch(context.Context, "call_function", calling)
+    patch(context.Context, "call_function", calling)
 
 
 def _install_for_replay(listener: Listener) -> None:
@@ -177,16 +184,16 @@ def _install_for_replay(listener: Listener) -> None:
         skip = functools.partial(_skip_save, manager.checkpoint, manager._prefix, checkpoint_number)
         return listener.around_save(os.path.join(manager.directory, "checkpoint"), run, skip)
 
-    _patch(distribute_lib.StrategyBase, "reduce", reducing)
+    patch(distribute_lib.StrategyBase, "reduce", reducing)
     for name in ("read_variable_op", "resource_gather", "resource_gather_nd"):
-        _patch(gen_resource_variable_ops, name, reading)
-    _patch(tf.train.Checkpoint, "write", writing)
-    _patch(tf.train.Checkpoint, "save", saving)
-    _patch(tf.train.CheckpointManager, "save", managing)
+        patch(gen_resource_variable_ops, name, reading)
+    patch(tf.train.Checkpoint, "write", writing)
+    patch(tf.train.Checkpoint, "save", saving)
+    patch(tf.train.CheckpointManager, "save", managing)
     for name in ("iterator_get_next", "iterator_get_next_as_optional"):
-        _patch(gen_dataset_ops, name, _counting_draws)
-    _patch(random_seed, "get_seed", _noting_seed)
-    _patch(_Extended, "_get_variable_creator_initial_value", _sparing_broadcasts)
+        patch(gen_dataset_ops, name, _counting_draws)
+    patch(random_seed, "get_seed", _noting_seed)
+    patch(_Extended, "_get_variable_creator_initial_value", _sparing_broadcasts)
 
 
 def watch_fast_reads(on_read: Callable[[Tag], None] | None) -> None:
@@ -206,7 +213,8 @@ def watch_fast_reads(on_read: Callable[[Tag], None] | None) -> None:
     _Variable._handle = property(handle_of, lambda variable, handle: vars(variable).update(_handle=handle))
 
 
-def _patch(owner: Any, name: str, around: Callable[..., Any]) -> None:
+def patch(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Has `around` called in place of a function, with that function before its arguments."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -273,7 +281,7 @@ def _noting_seed(get_seed: Any, seed: Any) -> Any:
 
 def _counting_draws(get_next: Any, *args: Any, **kwargs: Any) -> Any:
     """In a loop, only a count at run time tells how many batches a call has drawn."""
-    if context.executing_eagerly() or not ops.executing_eagerly_outside_functions():
+    if not seen.extended or context.executing_eagerly() or not ops.executing_eagerly_outside_functions():
         return get_next(*args, **kwargs)
     with ops.init_scope(), tf.device("/CPU:0"):
         counter = resource_variable_ops.ResourceVariable(0, trainable=False, dtype=tf.int64, name=DRAW_COUNTER)

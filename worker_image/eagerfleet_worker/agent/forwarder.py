@@ -33,17 +33,19 @@ class Port:
         self._number = number
         # The holder's address and incarnation, while something runs there.
         self._route: tuple[str, int] | None = None
+        self._holds_callers = True
         self._rerouted = asyncio.Event()
         self._relays: set[Relay] = set()
         self._held: set[asyncio.Task[None]] = set()
         self._listening = self._tasks.start(self._listen())
 
-    def route(self, slot: Slot) -> None:
+    def route(self, slot: Slot, *, holds_callers: bool) -> None:
         """Leads new connections to the slot's holder. If that has changed, closes the old ones.
 
         TensorFlow would otherwise wait on them for ever, since a lost node sends no reset.
         """
         route = (slot.address, slot.incarnation) if slot.incarnation else None
+        self._holds_callers = holds_callers
         if route != self._route:
             self._route = route
             self._cut()
@@ -99,6 +101,8 @@ class Port:
         backoff = Backoff(RETRY_SECONDS, MAX_RETRY_SECONDS, factor=1.1)
         while True:
             route, rerouted = self._route, self._rerouted
+            if not route and not self._holds_callers:
+                raise TimeoutError
             if not route:
                 await rerouted.wait()
                 continue
@@ -142,7 +146,8 @@ async def forward(state: State, *, is_local: bool, binds_own_port: bool) -> None
                     for number, slot in slots.items():
                         if number not in ports:
                             ports[number] = Port(number, tasks, is_local=is_local)
-                        ports[number].route(slot)
+                        # A chief that follows the membership knows when to call again, and has other work meanwhile.
+                        ports[number].route(slot, holds_callers=state.followed_epoch is None)
                     await woken(changed, None)
     finally:
         for port in ports.values():

@@ -31,6 +31,8 @@ class State:
         self.report = AgentReport()
         # The state that `report.training.held` names.
         self.held: MemoryFile | None = None
+        # Where the program follows the membership itself: the latest epoch that it has taken up.
+        self.followed_epoch: int | None = None
         # Rises with every change of the report.
         self.version = 0
         # Set by each change of the report, and by each that is more than the acknowledgement of an epoch.

@@ -152,8 +152,12 @@ class Runner(ABC):
         return hung(f"was stopped for {self.state.failure_timeout:g} s")
 
     async def keep_settled(self) -> NoReturn:
-        """Reports each epoch as settled at once. For an engine that holds no copies of variables."""
-        report = self.state.report
+        """Reports each epoch as settled at once, or when a chief that follows the membership has taken it up."""
+        state, report = self.state, self.state.report
+
+        def reached() -> int:
+            return report.epoch if state.followed_epoch is None else state.followed_epoch
+
         while True:
-            await self.state.until(lambda: report.incarnation and report.settled_epoch < report.epoch)
-            self.state.say(settled_epoch=report.epoch)
+            await state.until(lambda: report.incarnation and report.settled_epoch < reached())
+            state.say(settled_epoch=reached())

@@ -14,9 +14,10 @@ import psutil
 from eagerfleet_hooks import channel
 from eagerfleet_proto.cgroup import memory_limits
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, HeldState, Progress, Training
-from eagerfleet_runtime.tasks import background, forever
+from eagerfleet_runtime.tasks import Background, background, forever
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.memory_file import MemoryFile
+from eagerfleet_worker.agent.runners.roster import send_rosters
 from eagerfleet_worker.agent.state import State
 
 STARTUP = str(Path(channel.__file__).with_name("startup"))
@@ -24,6 +25,7 @@ REPORT_SECONDS = 2.0
 HAND_OVER_SECONDS = 120.0
 POLL_SECONDS = 0.005
 MAX_TEXT = 500
+REPAIRS_REPORTED = 32
 CREDENTIALS = struct.Struct("iII")
 
 
@@ -56,7 +58,8 @@ class Hooks:
         self._is_holding = self._is_hung_up = self._is_exiting = self._has_handler = self._has_handed_over = False
         if not self._resume.is_for_all or self._resume.state != state.report.training.held:
             state.hold(None)
-        state.say_of_training(trouble="")
+        state.say_of_training(trouble="", following=None)
+        state.followed_epoch = None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -71,7 +74,7 @@ class Hooks:
                 tasks.start(self._report_progress())
                 while True:
                     connection = (await loop.sock_accept(self._listener))[0]
-                    tasks.start(self._converse(connection))
+                    tasks.start(self._converse(connection, tasks))
 
     async def stop(self) -> bool:
         """Has a script without a handler stop at its next step. False if it needs SIGTERM instead."""
@@ -98,7 +101,7 @@ class Hooks:
         if progress := self._read_progress():
             self._state.say_of_training(previous=progress)
 
-    async def _converse(self, connection: socket.socket) -> None:
+    async def _converse(self, connection: socket.socket, tasks: Background) -> None:
         pid, uid, _ = CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size))
         reader, writer = await asyncio.open_connection(sock=connection)
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -108,7 +111,10 @@ class Hooks:
                     if self._writer:
                         return
                     self._writer, self._pid = writer, pid
-                    self._begin(message.state_bytes)
+                    if message.wants_roster:
+                        self._begin_following(tasks)
+                    else:
+                        self._begin(message.state_bytes)
                 else:
                     self._hear(message)
                 self._state.announce()
@@ -127,6 +133,29 @@ class Hooks:
         state.say_of_training(unable=unable)
         outgoing, incoming = self._outgoing.path if self._is_holding else "", state.held.path if state.held else ""
         self._send(channel.Begin(self._progress.path, outgoing, incoming, resume.folder, resume.reads_folder))
+
+    def _begin_following(self, tasks: Background) -> None:
+        state, unable = self._state, ""
+        if state.membership.settings.restarts_together or not self._config.is_stable:
+            unable = "a ParameterServerStrategy needs `restartScope: Task` and `addressing: Stable`"
+        elif not state.report.attempt or state.task != ("chief", 0):
+            unable = "a ParameterServerStrategy has to run in the job `chief`"
+        state.say_of_training(unable=unable)
+        self._send(channel.Begin(self._progress.path, "", "", "", reads_folder=False, has_roster=not unable))
+        if not unable:
+            tasks.start(send_rosters(state, self._send, is_local=self._config.is_local))
+
+    def _hear_chief(self, message: channel.Message) -> None:
+        following = Training.Following()
+        following.CopyFrom(self._state.report.training.following)
+        if isinstance(message, channel.Followed):
+            following.incarnation, following.can_resize = self._incarnation, message.can_resize
+            following.drained_epoch, self._state.followed_epoch = message.drained_epoch, message.settled_epoch
+        elif isinstance(message, channel.Repaired):
+            number = following.repairs[-1].number + 1 if following.repairs else 1
+            following.repairs.add(number=number, **vars(message))
+            del following.repairs[:-REPAIRS_REPORTED]
+        self._state.say_of_training(following=following)
 
     def _hear(self, message: channel.Message) -> None:
         state = self._state
@@ -157,6 +186,8 @@ class Hooks:
                         HeldState(lineage=self._resume.lineage, position=position, digest=digest, step=step),
                     )
                 state.say_of_training(trouble=trouble[:MAX_TEXT])
+            case channel.Followed() | channel.Repaired():
+                self._hear_chief(message)
             case channel.HasHandler():
                 self._has_handler = True
             case channel.Exiting():

@@ -27,15 +27,30 @@ class Variable:
         self.lock = threading.RLock()
         # None until the first assignment.
         self.value: Any = None
+        # Which rows have changed since `take_changed_rows`, and the array of which that is known.
+        self.changes: tuple[Array, weakref.ref[Array]] | None = None
 
-    def writable(self) -> Array:
-        """The value, to be changed in place under `lock`. It is copied first if anyone else can see it."""
+    def writable(self, rows: Array | None = None) -> Array:
+        """The value, to be changed in place under `lock`, at those rows or anywhere. It is copied first if shared."""
+        changed = self._changed_rows() if self.changes and rows is not None else None
         flags = self.value.flags
         private = flags.owndata and flags.writeable and flags.c_contiguous
         del flags
         if not private or self._references() > _UNSHARED:
             self.value = self.value.copy()
+        if changed is not None:
+            changed[rows] = True
+        self.changes = None if changed is None else (changed, weakref.ref(self.value))
         return self.value  # type: ignore[no-any-return]
+
+    def take_changed_rows(self) -> Array:
+        """The rows that may have changed since the last call, which at first are all. Hold `lock`."""
+        changed = self._changed_rows()
+        self.changes = np.zeros(len(self.value), bool), weakref.ref(self.value)
+        return np.arange(len(self.value)) if changed is None else np.flatnonzero(changed)
+
+    def _changed_rows(self) -> Array | None:
+        return self.changes[0] if self.changes and self.changes[1]() is self.value else None
 
     def _references(self) -> int:
         return sys.getrefcount(self.value)

@@ -79,7 +79,7 @@ def _step(name: str, slots: int, *, sparse: bool = True) -> Callable[[Rule], Rul
                     rows = indices[positions]
                     results = apply(*(widened(variable.value[rows]) for variable in variables), grad=grad[positions])
                     for variable, result in zip(variables, results, strict=True):
-                        variable.writable()[rows] = result
+                        variable.writable(rows)[rows] = result
 
         kernel(f"ResourceApply{name}")(dense)
         if sparse:

@@ -7,7 +7,7 @@ import numpy as np
 
 from eagerfleet_proto.status import Code, StatusError
 from eagerfleet_proto.tensorflow.tensors import Array, DType, ResourceHandle
-from eagerfleet_worker.numpy_engine.kernels.environment import Environment
+from eagerfleet_worker.numpy_engine.kernels.environment import Environment, Variable
 from eagerfleet_worker.numpy_engine.kernels.registry import Family, ranked, require, same_shape, unimplemented
 
 kernel = Family(__name__)
@@ -76,5 +76,10 @@ def _size(handle: ResourceHandle, *, env: Environment) -> int:
 
 @kernel("LookupTableExportV2")
 def _export(handle: ResourceHandle, *, Tkeys: DType, Tvalues: DType, env: Environment) -> tuple[Array, Array]:
+    # The hooks in a chief ask this way which rows of a variable to copy, since their client sends no unknown op.
+    if isinstance(variable := env.resources.find(handle), Variable):
+        with variable.lock:
+            require(np.ndim(variable.value), "The variable has no rows")
+            return variable.take_changed_rows(), np.empty(0, Tvalues)
     items = _items(_table(handle, Tkeys, Tvalues, env))
     return np.fromiter(items, Tkeys), np.fromiter(items.values(), Tvalues)

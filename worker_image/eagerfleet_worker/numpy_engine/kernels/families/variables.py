@@ -46,7 +46,7 @@ def _assign(handle: ResourceHandle, value: Value, *, validate_shape: bool, env: 
             typed(variable, value.dtype)
             if validate_shape and variable.value.shape != value.shape:
                 raise invalid(f"The variable has the shape {list(variable.value.shape)}, not {list(value.shape)}")
-        variable.value = value
+        variable.value, variable.changes = value, None
 
 
 def _dense_update(combine: np.ufunc) -> Callable[..., None]:
@@ -125,9 +125,9 @@ def _row_update(combine: np.ufunc | None) -> Callable[..., None]:
             check_indices(indices, shape[0])
             require(combine is not np.divide or not indices.size or updates.all(), "updates must not contain 0")
             if combine is np.divide and updates.dtype.kind in "iu":
-                _divide_integer_rows(variable.writable(), indices, np.broadcast_to(updates, wanted))
+                _divide_integer_rows(variable.writable(indices), indices, np.broadcast_to(updates, wanted))
             else:
-                indexing.scatter(variable.writable(), (indices.reshape(-1),), _rows(updates, indices), combine)
+                indexing.scatter(variable.writable(indices), (indices.reshape(-1),), _rows(updates, indices), combine)
 
     return update
 
@@ -146,7 +146,7 @@ def _point_update(combine: np.ufunc | None) -> Callable[..., None]:
         variable = env.variable(handle)
         with variable.lock:
             index = indexing.scatter_index(typed(variable, updates.dtype).value.shape, indices, updates)
-            indexing.scatter(variable.writable(), index, updates, combine)
+            indexing.scatter(variable.writable(index[0] if index else None), index, updates, combine)
 
     return update
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from types import ModuleType
+from typing import Callable
 
 from eagerfleet_hooks import channel
 from eagerfleet_hooks.training import keras_adapter
@@ -21,7 +22,7 @@ def adapt_tensorflow(module: ModuleType) -> None:
             raise LookupError(f"they know {'.'.join(map(str, OLDEST))} to {'.'.join(map(str, NEWEST))}")
         from eagerfleet_hooks.training import session, tensorflow_adapter
 
-        own = session.Session(holds_state=channel.HOLDS_STATE in os.environ)
+        own = session.Session(_connect_as_chief, holds_state=channel.HOLDS_STATE in os.environ)
         tensorflow_adapter.install(own)
         keras_adapter.around_save = own.around_save
     except Exception as error:
@@ -36,3 +37,10 @@ def adapt_keras_trainer(module: ModuleType) -> None:
 def adapt_model(module: ModuleType) -> None:
     """Called when the module of any Keras's `Model` has been imported."""
     keras_adapter.watch_saves(module)
+
+
+def _connect_as_chief(link: Link, connect_strategy: Callable[[], None]) -> None:
+    # No other script needs these modules.
+    from eagerfleet_hooks.repair import chief
+
+    chief.connect(link, connect_strategy)

@@ -41,7 +41,7 @@ class _Finder:
             def load_and_adapt(module: ModuleType) -> None:
                 load(module)
                 if module.__name__ == name:
-                    getattr(importlib.import_module("eagerfleet_hooks.training.adapting"), WATCHED[name])(module)
+                    getattr(importlib.import_module("eagerfleet_hooks.adapting"), WATCHED[name])(module)
 
             loader.exec_module = load_and_adapt
         return spec
