@@ -184,7 +184,7 @@ def ps():
         servers = [start_stock_server(stack, "ps")[0]], stack.enter_context(Engines(ps=1)).cluster["ps"]
         clusters = [{"ps": each, "worker": [start_stock_server(stack, "worker")[0]]} for each in servers]
         stock, ours = side_by_side(*(in_process(stack, serve_steps, cluster) for cluster in clusters))
-        yield "A ParameterServerStrategy step", stock * 1e3, ours * 1e3, "ms", 1.3
+        yield "A ParameterServerStrategy step", stock * 1e3, ours * 1e3, "ms", 1.0
 
 
 def main():

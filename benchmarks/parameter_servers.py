@@ -19,7 +19,7 @@ from tests.support import recsys
 from tests.support.local import LocalCluster, find_task
 from tests.support.waiting import eventually
 
-AT = r"worker/(\d)\] AT (\S+)"
+AT = r'worker/(\d)\] AT "(\S+)"'
 # The large one has 16 Mi rows of 16 floats, and as much again for Adagrad, which changes only a batch's rows.
 MODELS = {
     "small": {},
@@ -27,6 +27,7 @@ MODELS = {
 }
 ENGINES = ("tensorflow", "numpy")
 SHARD_BYTES = 1 << 30
+WARM_UP_SECONDS = {"small": 1, "large": 15}
 KILLS = {"small": 3, "large": 1}
 TURNS, TURN_SECONDS = {"small": 4, "large": 6}, {"small": 2.5, "large": 10}
 
@@ -84,6 +85,8 @@ def running(model, engine, source):
         with LocalCluster(name, jobs, recoverFrom=source, failureTimeout="2m") as cluster:
             cluster.ready(600)
             eventually(lambda: cluster.matches("chief/0] SAVED"), 600)
+            # The first copy is made once, and is no part of the steady cost.
+            time.sleep(WARM_UP_SECONDS[model])
             yield cluster
 
 

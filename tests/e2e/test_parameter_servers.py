@@ -9,7 +9,7 @@ from tests.support.kube import PATIENCE, KubeCluster, cordoned, cut_off, shared_
 from tests.support.local import find_task
 from tests.support.waiting import eventually
 
-STEP = r"worker/(\d)\] AT (\S+)"
+STEP = r'worker/(\d)\] AT "(\S+)"'
 
 
 def steps_a_second(cluster, workers):

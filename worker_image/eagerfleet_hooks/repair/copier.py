@@ -14,7 +14,7 @@ from eagerfleet_hooks.repair.hosts import Host, holders_for
 from eagerfleet_hooks.repair.shards import STATIC_TABLES, Copy, Mark, Resource, Shard
 
 # It rests so many times as long as a round takes, as far as `maxRollback` allows.
-REST_FACTOR, MIN_REST_SECONDS = 50, 0.25
+REST_FACTOR, MIN_REST_SECONDS = 100, 0.5
 MAX_FAILURES, RETRY_SECONDS, TROUBLED_SECONDS = 5, 0.1, 10.0
 
 

@@ -17,7 +17,7 @@ from eagerfleet_hooks.repair.refill import NoCopyError, refill
 from eagerfleet_hooks.repair.reporter import Reporter
 from eagerfleet_hooks.repair.shards import Shard
 
-PROBE_SECONDS, IDLE_SECONDS = 0.05, 1.0
+PROBE_SECONDS, IDLE_SECONDS = 0.02, 1.0
 MAX_RETRY_SECONDS, MAX_REFILL_FAILURES = 2.0, 5
 UPDATE_SECONDS, OUTAGE_SECONDS = 300.0, 3600.0
 # A server answers with these when it does not know the chief, or the sentinel.
@@ -85,11 +85,8 @@ class Keeper:
     def _change(self) -> tuple[list[Host], list[Peer]] | None:
         """The hosts that stay and the tasks that join, if the ServerDef should change now."""
         fleet = self._fleet
-        staying = [
-            host
-            for host in fleet.hosts.values()
-            if host.is_up and (host.peer.is_ps or not host.peer.is_draining or host.steps_running)
-        ]
+        # A worker that leaves stays until it has ended. A living one can take seconds to close, and all steps wait.
+        staying = [host for host in fleet.hosts.values() if host.is_up]
         names = {host.peer.name for host in staying}
         joining = [
             peer

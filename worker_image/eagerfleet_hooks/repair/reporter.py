@@ -78,7 +78,7 @@ class Reporter:
     def _is_drained(self) -> bool:
         fleet = self._fleet
         return all(
-            fleet.is_idle and fleet.shards[name].is_flushed if host.peer.is_ps else False
+            fleet.is_idle and fleet.shards[name].is_flushed if host.peer.is_ps else not host.steps_running
             for name, host in fleet.hosts.items()
             if host.peer.is_draining and host.is_alive
         )

@@ -13,7 +13,7 @@ from eagerfleet_hooks.repair.hosts import Host
 from eagerfleet_hooks.repair.shards import Resource
 
 # What one call moves at most. That bounds the memory at both ends, and the wait of a repair for its turn.
-PIECE_BYTES, PIECE_VARIABLES = 32 << 20, 256
+PIECE_BYTES, PIECE_VARIABLES = 8 << 20, 256
 # From this size on, asking a `numpy` task which rows have changed costs less than sending all.
 TRACKED_BYTES = 256 << 10
 
@@ -107,13 +107,17 @@ def spans(resource: Resource, rows: Any = None) -> list[tuple[int, int]]:
 def copy_rows(resource: Resource, source: Any, target: Any, span: tuple[int, int], rows: Any = None) -> None:
     """Sends one of `spans`."""
     start, stop, one = (tf.constant(each, tf.int64) for each in (*span, 1))
+    begin, end, strides = (tf.constant([each], tf.int64) for each in (*span, 1))
     with tf.device(source.device):
         indices = raw.Range(start=start, limit=stop, delta=one)
         if rows is not None:
             indices = raw.GatherV2(params=rows, indices=indices, axis=0)
         values = raw.ResourceGather(resource=source, indices=indices, dtype=resource.attrs["dtype"])
     with tf.device(target.device):
-        raw.ResourceScatterUpdate(resource=target, indices=indices, updates=values)
+        if rows is None:
+            raw.ResourceStridedSliceAssign(ref=target, begin=begin, end=end, strides=strides, value=values)
+        else:
+            raw.ResourceScatterUpdate(resource=target, indices=indices, updates=values)
 
 
 def export_table(resource: Resource, handle: Any, holder: Host) -> Any:
