@@ -23,7 +23,7 @@ integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python
 api: .venv/installed
 	NODES=0 tools/on-cluster $(BIN)/pytest -m api tests/api
 
-e2e: .venv/installed
+e2e: .venv/installed .prometheus/bin/prometheus
 	tools/on-cluster $(BIN)/pytest -m "e2e and not soak" tests/e2e
 
 soak: .venv/installed
@@ -63,3 +63,6 @@ $(UV):
 
 .python-oldest/bin/python:
 	micromamba create -y -q -p $(CURDIR)/.python-oldest -c conda-forge python=$(OLDEST_PYTHON)
+
+.prometheus/bin/prometheus:
+	micromamba create -y -q -p $(CURDIR)/.prometheus -c conda-forge prometheus

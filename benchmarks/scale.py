@@ -1,6 +1,6 @@
 """One replacement among many tasks, and many Clusters created at once. The kubelets are simulated.
 
-NODES=0 tools/on-cluster .venv/bin/python -m benchmarks.scale [tasks] [clusters]
+NODES=0 tools/on-cluster .venv/bin/python -m benchmarks.scale [tasks] [clusters] [steps]
 """
 
 import asyncio
@@ -23,12 +23,13 @@ from eagerfleet_proto.control.membership import Task
 from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import cancel
+from eagerfleet_worker.agent.beats import Beats
 from tests.support.kube import ROOT, apply, kubectl
 from tests.support.local import EAGERFLEET, manifest
 from tests.support.simulated_nodes import UNSCHEDULED, Nodes, events
 
 SAMPLES, SLOW_SAMPLES = 7, 3
-IDLE_SECONDS = 35
+IDLE_SECONDS, STEPPING_SECONDS = 35, 60
 # The timeout keeps a thousand agents' idle traffic from filling their one process.
 SPEC = {"failureTimeout": "2m", "coordinator": UNSCHEDULED}
 
@@ -152,6 +153,23 @@ async def many_clusters(figures: Figures, side: str, count: int, *, with_idling:
             figures.add("API writes while idle", side, scene.writes() - before)
 
 
+async def stepping_tasks(figures: Figures, count: int) -> None:
+    async with new_scene() as scene:
+        await scene.create(1, {"replicas": count})
+        await scene.ready()
+        beats, writes = [Beats(state) for state in scene.nodes.agents.values()], []
+        # The first steps are news, and each later one is not.
+        for step in range(1, 15 + STEPPING_SECONDS + 1):
+            for each in beats:
+                each.hear(step)
+            await asyncio.sleep(1)
+            writes.append((time.monotonic(), scene.writes()))
+        (began, before), (ended, after) = writes[-1 - STEPPING_SECONDS], writes[-1]
+        status = (await scene.api.get(path_of(API_VERSION, PLURAL, scene.namespace, "c0")))["status"]
+        figures.add("API writes in ten seconds of steps", "ours", (after - before) / (ended - began) * 10)
+        figures.add("Steps that status is behind, at one a second", "ours", step - status["progress"]["step"])
+
+
 async def main(parts: list[str]) -> None:
     raise_file_limit()
     figures = Figures("scale")
@@ -164,6 +182,8 @@ async def main(parts: list[str]) -> None:
         for sample in range(SLOW_SAMPLES):
             await many_clusters(figures, "baseline", 20)
             await many_clusters(figures, "ours", 200, with_idling=not sample)
+    if "steps" in parts:
+        await stepping_tasks(figures, 1000)
     figures.print()
 
 

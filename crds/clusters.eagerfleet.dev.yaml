@@ -27,6 +27,19 @@ spec:
     - name: Epoch
       type: integer
       jsonPath: .status.epoch
+    - name: Step
+      type: integer
+      jsonPath: .status.progress.step
+    - name: Step time
+      type: number
+      jsonPath: .status.progress.stepSeconds
+    - name: Goodput
+      type: number
+      jsonPath: .status.progress.goodput
+    - name: Lost
+      type: string
+      jsonPath: .status.progress.secondsLostByCause
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -269,6 +282,12 @@ spec:
                 default: false
                 description: Counts a TensorFlow script's steps. `Memory` implies it.
                 type: boolean
+              source:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: Kubernetes only. A Secret whose `source.tar.gz` is unpacked into `/workspace`, where commands
+                  start. `eagerfleet submit` sets it.
               suspend:
                 default: false
                 description: Frees all pods until it is false again.
@@ -492,6 +511,12 @@ spec:
                     lastLines:
                       type: string
                       description: The end of the task's output.
+                    exception:
+                      type: string
+                      description: The Python exception in that, and where it was raised.
+                    stacks:
+                      type: string
+                      description: Where the task and its peers were, if it hung.
                     recoverySeconds:
                       type: number
                       description: From then until the slot ran again.
@@ -514,6 +539,35 @@ spec:
                   - message
                   type: object
                 type: array
+              changes:
+                items:
+                  description: One resize or roll.
+                  properties:
+                    time:
+                      description: When it began.
+                      type: string
+                    reason:
+                      description: Scaled or Rolled.
+                      type: string
+                    message:
+                      description: What changed, as a sentence.
+                      type: string
+                    resumedFrom:
+                      type: string
+                      description: As for a failure, if it restarted the training.
+                    stepsRedone:
+                      type: integer
+                      description: As for a failure.
+                    firstStepSeconds:
+                      type: number
+                      description: As for a failure.
+                  required:
+                  - time
+                  - reason
+                  - message
+                  type: object
+                type: array
+                description: The latest resizes and rolls, oldest first.
               progress:
                 description: Where steps are tracked.
                 properties:
@@ -529,6 +583,11 @@ spec:
                   secondsLost:
                     description: To restarts, and to steps that were made again.
                     type: number
+                  secondsLostByCause:
+                    type: object
+                    description: The same, by reason.
+                    additionalProperties:
+                      type: number
                 required:
                 - step
                 - goodput

@@ -71,7 +71,7 @@ def copy_package(name: str, site: Path) -> None:
 
 def copy_libraries(part: Path, lib: Path) -> None:
     """Copies the shared libraries that the part's binaries link to, and their loader."""
-    binaries = [path for path in part.rglob("*") if path.name == "python" or ".so" in path.suffixes]
+    binaries = [path for path in part.rglob("*") if path.name in ("python", "py-spy") or ".so" in path.suffixes]
     linked = subprocess.run(["ldd", *filter(Path.is_file, binaries)], capture_output=True, text=True).stdout
     for library in {Path(path) for path in re.findall(r"(/\S+) \(0x", linked)}:
         if not library.resolve().is_relative_to(part):
@@ -84,6 +84,7 @@ def main(root: Path) -> None:
     shutil.copytree(sysconfig.get_path("stdlib"), agent / "stdlib", ignore=UNUSED)
     (agent / "stdlib/sitecustomize.py").unlink(missing_ok=True)
     shutil.copy(Path(sys.executable).resolve(), agent / "python")
+    shutil.copy(Path(sysconfig.get_path("scripts"), "py-spy"), agent)
     # With this file, the interpreter ignores the PYTHON variables of the user's image.
     (agent / "python._pth").write_text("stdlib\nstdlib/lib-dynload\nsite\n")
     (agent / "lib").mkdir()
@@ -99,6 +100,7 @@ def main(root: Path) -> None:
     # Copying changes the times that bytecode is usually checked by.
     compileall.compile_dir(root, quiet=2, workers=0, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
     python = [agent / "lib/ld.so", "--library-path", agent / "lib", agent / "python"]
+    subprocess.run([*python[:-1], agent / "py-spy", "--version"], check=True)
     subprocess.run(
         [*python, "-c", "import eagerfleet_worker.agent.network, eagerfleet_worker.agent.metrics"], check=True
     )

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from eagerfleet._group.elastic import Elastic
     from eagerfleet._group.group import Group, join
+    from eagerfleet._local import LocalCluster, start_local
     from eagerfleet_proto.status import Code
 
 # Each name is imported on first use, so that a program which only calls `beat` does not load NumPy or gRPC.
@@ -51,6 +52,7 @@ _HOMES = {
     "Group": "._group.group",
     "Health": "._eager.fleet",
     "LeaderRelay": "._coordination.relay",
+    "LocalCluster": "._local",
     "MembershipChanged": "._errors",
     "OpError": "._errors",
     "ParallelDevice": "._eager.parallel",
@@ -68,6 +70,7 @@ _HOMES = {
     "join": "._group.group",
     "restore_checkpoint": "._eager.checkpoint",
     "save_checkpoint": "._eager.checkpoint",
+    "start_local": "._local",
 }
 
 __all__ = [
@@ -87,6 +90,7 @@ __all__ = [
     "Group",
     "Health",
     "LeaderRelay",
+    "LocalCluster",
     "MembershipChanged",
     "OpError",
     "ParallelDevice",
@@ -104,6 +108,7 @@ __all__ = [
     "join",
     "restore_checkpoint",
     "save_checkpoint",
+    "start_local",
 ]
 
 

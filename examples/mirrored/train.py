@@ -8,7 +8,7 @@ import os
 import keras
 import tensorflow as tf
 
-STEPS, BATCH, FEATURES = 200, 64, 8
+STEPS, BATCH, FEATURES = int(os.environ.get("STEPS", 200)), 64, 8
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():

@@ -66,6 +66,7 @@ FOLLOW = Method("/eagerfleet.v1.Coordinator/Follow", pb.FollowRequest, pb.Notice
 STEER = Method("/eagerfleet.v1.Coordinator/Steer", pb.ToCoordinator, pb.ToOperator, "stream_stream")
 ASK = Method("/eagerfleet.v1.Coordinator/Ask", pb.Request, pb.Answer)
 KNOCK = Method("/eagerfleet.v1.Agent/Knock", pb.KnockRequest, pb.KnockAnswer)
+READ_STACKS = Method("/eagerfleet.v1.Agent/ReadStacks", pb.Request.Stacks, pb.Stacks)
 FETCH_STATE = Method("/eagerfleet.v1.Agent/FetchState", pb.HeldState, pb.StateChunk, "unary_stream")
 
 

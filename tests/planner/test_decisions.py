@@ -14,7 +14,7 @@ from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.view import membership_of
 from eagerfleet_proto.stubs import control_pb2 as pb
 from eagerfleet_worker.coordinator.presence import Presence
-from tests.planner.world import NODE_GRACE, TIMEOUT, World
+from tests.planner.world import NODE_GRACE, STEP, TIMEOUT, World
 
 COMMAND = {"command": ["train"]}
 TRAINING = {"chief": COMMAND, "ps": COMMAND, "worker": COMMAND | {"replicas": 2}}
@@ -131,7 +131,8 @@ def test_five_restarts_are_immediate_and_the_rest_back_off_until_the_limit():
     for _ in range(8):
         world.exit_engine(world.holder("worker/0"))
         began = world.now
-        waits.append(world.until_ready().now - began)
+        waits.append(world.run(STEP).until(lambda: world.status.ready == "1/1").now - began)
+    assert world.status.reason == "CrashLoop"
     assert len(set(waits[:5])) == 1
     assert waits[4] < waits[5] < waits[6] < waits[7]
     world.exit_engine(world.holder("worker/0"), code=137)

@@ -35,10 +35,10 @@ def as_format_1(record):
     """All that format 1 held, worked out again from the migrated record."""
     new = json.loads(gzip.decompress(pack(record)))["record"]
     state = new.pop("state")
-    assert not any(new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes"))
+    assert not any(new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes", "changes"))
     assert not any(new.pop("resume").values())
     assert (new["spec"].pop("recoverFrom"), new["spec"].pop("trackSteps")) == ("Checkpoint", False)
-    assert not any(each.pop(name) for each in new["failures"] for name in ("ends_attempt", "node"))
+    assert not any(each.pop(name) for each in new["failures"] for name in ("ends_attempt", "node", "stacks"))
     assert all(job.pop("restartPolicy") == "OnFailure" for job in new["spec"]["jobs"].values())
     assert not any(new.pop("ledger").values())
     for name in ("protocol", "restart", "launches"):
@@ -84,7 +84,7 @@ def test_format_1_opens_whole(name):
     expected["slots"] = without(expected["slots"], {"attempt"})
     # Nothing reads the times of earlier states once a later one has been reached.
     superseded = {"started_at", "led_at"} if "outcome" in old else {"started_at"} if "led_at" in old else set()
-    assert as_format_1(record) == without(expected, superseded)
+    assert without(as_format_1(record), {"exception"}) == without(expected, superseded)
     assert [each.cause.is_own for each in record.failures] == [each["cause"]["is_own"] for each in old["failures"]]
     assert [record.launches[each.launch].runs_entrypoint for each in record.members] == [
         each["is_pinned"] for each in old["members"]

@@ -17,6 +17,7 @@ from eagerfleet_proto.stubs.control_pb2 import Request
 from tests.support.waiting import eventually
 
 EAGERFLEET = str(Path(sys.executable).with_name("eagerfleet"))
+GAUGES = {"cpu", "memoryBytes", "idleSeconds"}
 
 
 def manifest(jobs, name="test", **spec):
@@ -52,7 +53,9 @@ class Remote:
         return ask(self.endpoint, Request(**kind), timeout=60)
 
     def status(self):
-        return self._ask(status={})
+        """Without the tasks' gauges, so that two statuses are equal if nothing has happened between them."""
+        status = self._ask(status={})
+        return status | {"tasks": [{key: task[key] for key in task.keys() - GAUGES} for task in status["tasks"]]}
 
     def scale(self, job, replicas):
         self._ask(scale={"job": job, "replicas": replicas})

@@ -22,8 +22,8 @@ HOOKS = "EAGERFLEET_HOOKS"
 HOLDS_STATE = "EAGERFLEET_HOLDS_STATE"
 # Set where every worker of the group has a state to catch up to.
 RESUMES = "EAGERFLEET_RESUMES"
-# What the hooks write at the start of the progress file after each step: its number, and the time.
-PROGRESS = struct.Struct("qd")
+# What the hooks write at the start of the progress file after each step: its number, the time, and the last saved step.
+PROGRESS = struct.Struct("qdq")
 
 
 @dataclass(eq=False, repr=False)

@@ -13,6 +13,7 @@ import sys
 import types
 
 from eagerfleet_hooks.channel import Channel, Exited, Fork, Forked, Warm
+from eagerfleet_hooks.traceable import let_read
 
 
 def serve(channel: Channel) -> dict[str, str]:
@@ -65,7 +66,9 @@ def main() -> None:
     sys.argv = [option or target, *arguments]
     for module in modules.split(","):
         importlib.import_module(module)
+    agent = os.getppid()
     os.environ.update(serve(channel))
+    let_read(agent)
     # Python's own generator reseeds itself in a child. NumPy's does not.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()

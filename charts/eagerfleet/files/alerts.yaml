@@ -34,3 +34,8 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Tasks of {{ $labels.namespace }}/{{ $labels.cluster }} take over 10 s to come back. Add spares."
+      - alert: EagerfleetTrainingStartedOver
+        expr: increase(eagerfleet_warnings_total{reason="StartedOver"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.cluster }} went back to step 0. Its script does not restore."

@@ -1,4 +1,4 @@
-"""Tells the agent of this task about its program."""
+"""Tells the agent of this task about its program. Outside a task there is no agent, and nothing happens."""
 
 import contextlib
 import json
@@ -11,8 +11,17 @@ SEND_SECONDS = 1.0
 
 
 def report_state() -> None:
-    """Says that the program holds an `Elastic` state. Outside a task there is no agent, and nothing happens."""
+    """Says that the program holds an `Elastic` state."""
+    _send({inbox.HAS_STATE: True}, SEND_SECONDS)
+
+
+def report_step(step: int) -> None:
+    """Says that the program has made that step. It never waits: if the agent is behind, a later step will do."""
+    _send({inbox.STEP: step}, 0)
+
+
+def _send(message: dict[str, int], seconds: float) -> None:
     address = inbox.address_of(tokens.subject_of(os.environ.get(variables.TOKEN, "")))
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-        sender.settimeout(SEND_SECONDS)
-        sender.sendto(json.dumps({inbox.HAS_STATE: True}).encode(), address)
+        sender.settimeout(seconds)
+        sender.sendto(json.dumps(message).encode(), address)

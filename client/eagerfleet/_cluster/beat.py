@@ -4,15 +4,21 @@ import functools
 import logging
 import os
 from pathlib import Path
+from typing import SupportsInt
+
+from eagerfleet._cluster.agent import report_step
 
 log = logging.getLogger(__name__)
 
 
-def beat() -> None:
+def beat(step: SupportsInt | None = None) -> None:
     """Reports progress, so that a job with a `progressTimeout` is not taken for hung. Call it once a step.
 
-    In other jobs it does nothing. It never raises: a report that cannot be written is no reason to end the training.
+    With the number of the step that has just ended, status shows the job's progress. A report that cannot be made
+    raises nothing, since that is no reason to end the training.
     """
+    if step is not None:
+        report_step(int(step))
     if path := os.environ.get("EAGERFLEET_BEAT_FILE"):
         try:
             Path(path).touch()

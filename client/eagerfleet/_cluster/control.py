@@ -23,13 +23,13 @@ class UnreachableError(Error):
     """The coordinator, or the operator behind it, did not answer."""
 
 
-def ask(endpoint: Endpoint, request: Request, timeout: float) -> Any:
+def ask(endpoint: Endpoint, request: Request, timeout: float, *, attempt_seconds: float = ATTEMPT_SECONDS) -> Any:
     """Sends a request to the operator, and returns its answer. Retries while the coordinator is being replaced."""
     deadline, backoff = Deadline(timeout), redial_backoff()
     while True:
         try:
             with endpoint.dial() as channel:
-                seconds = min(deadline.left, ATTEMPT_SECONDS)
+                seconds = min(deadline.left, attempt_seconds)
                 answer = rpc.ASK.on(channel)(request, metadata=tokens.bearer(endpoint.token), timeout=seconds)
         except grpc.RpcError as error:
             if tls.is_stranger(error):

@@ -192,6 +192,9 @@ class Operand(ABC):
     def __int__(self) -> int:
         return int(self.numpy())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy()[()], spec) if spec else str(self)
+
     def astype(self, dtype: Any) -> Tensor:
         """Converts the elements to another type, with the op Cast."""
         return self.dispatcher.apply("Cast", self, DstT=dtype)
@@ -207,6 +210,20 @@ class Operand(ABC):
     def mean(self, axis: Any = None, *, keepdims: bool = False, **from_numpy: Any) -> Tensor:
         """Averages the elements along `axis`, by default along all axes."""
         return self._reduce("Mean", axis, keepdims, from_numpy)
+
+    def max(self, axis: Any = None, *, keepdims: bool = False, **from_numpy: Any) -> Tensor:
+        """The largest element along `axis`, by default along all axes."""
+        return self._reduce("Max", axis, keepdims, from_numpy)
+
+    def min(self, axis: Any = None, *, keepdims: bool = False, **from_numpy: Any) -> Tensor:
+        """The smallest element along `axis`, by default along all axes."""
+        return self._reduce("Min", axis, keepdims, from_numpy)
+
+    def argmax(self, axis: int | None = None, **from_numpy: Any) -> Tensor:
+        """Where the largest element is along `axis`, by default among all elements in order."""
+        if from_numpy:
+            return cast(Tensor, self.numpy().argmax(axis, **from_numpy))
+        return self.dispatcher.apply("ArgMax", self.reshape([-1]) if axis is None else self, axis or 0)
 
     @property
     def T(self) -> Tensor:

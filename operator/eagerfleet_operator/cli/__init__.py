@@ -9,18 +9,22 @@ from typing import Annotated
 import typer
 
 from eagerfleet import Error
-from eagerfleet_operator.cli import change, convert, coordination, inspect, local, operator
+from eagerfleet_operator.cli import change, convert, coordination, diagnose, drill, inspect, local, operator, starting
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.state.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
+    starting.init,
     local.run,
+    drill.drill,
+    starting.submit,
     local.demo,
     local.validate,
     convert.convert,
     inspect.status,
-    inspect.explain,
+    diagnose.explain,
+    diagnose.stacks,
     inspect.timeline,
     inspect.logs,
     inspect.serverdef,

@@ -17,6 +17,7 @@ from rich.text import Text
 import eagerfleet as ef
 from eagerfleet.lowlevel.cluster import Endpoint, ask
 from eagerfleet_operator.cli.render import status_view
+from eagerfleet_operator.local.process import Discard
 from eagerfleet_operator.local.session import running
 from eagerfleet_operator.local.signals import Signals
 from eagerfleet_operator.spec.model import API_VERSION
@@ -114,20 +115,13 @@ class Show:
         self._live.console.print(Text(text), soft_wrap=True)
 
 
-class _Discard:
-    is_full = False
-
-    def write(self, line: str) -> None:
-        pass
-
-
 async def show() -> int:
     """Starts the Cluster, and plays the demo on it."""
     cluster = check_cluster(
         {"apiVersion": API_VERSION, "kind": "Cluster", "metadata": {"name": "demo"}, "spec": {"jobs": JOBS}}
     )
     logging.disable(logging.WARNING)
-    async with running(cluster, _Discard()) as session:
+    async with running(cluster, Discard(), is_recorded=False) as session:
         with Live(console=Console(), refresh_per_second=10) as live:
             return int(await race(Signals().next(), _in_background(Show(session.endpoint, live).play)))
 

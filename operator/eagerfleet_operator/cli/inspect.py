@@ -11,14 +11,17 @@ import typer
 from google.protobuf import text_format
 
 from eagerfleet import Error
-from eagerfleet_operator.cli.options import Context, Name, Namespace, parse_task, targeting
+from eagerfleet_operator.cli.options import Context, Name, Namespace, inspecting, parse_task, targeting
+from eagerfleet_operator.cli.past import local_run, print_local_logs
 from eagerfleet_operator.cli.target import Target
-from eagerfleet_operator.report.advice import explanation
+from eagerfleet_operator.report.advice import OWN
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.tensorflow import serverdef as serverdefs
+from eagerfleet_runtime.timing import Deadline
 
-WATCH_SECONDS = 0.25
+WATCH_SECONDS, ACTIVITY_SECONDS = 0.25, 2.0
+RESTLESS = ("cpu", "memoryBytes", "idleSeconds", "step", "stepSeconds", "savedStep")
 SINGLE_HOST_CLIENT = Task("localhost", 0)
 
 
@@ -38,17 +41,26 @@ class ServerDefFormat(enum.StrEnum):
 
 
 def _changes(target: Target) -> Iterator[dict[str, Any]]:
+    """Each new status at once, but a change of the tasks' activity alone only now and then."""
     last: dict[str, Any] = {}
-    while last.get("phase") not in ("Succeeded", "Failed"):
-        if (current := target.status()) != last:
+    due = Deadline(0)
+    while last.get("phase") not in ("Succeeded", "Failed", "Stopped"):
+        current = target.status()
+        if current != last and (due.has_passed or _steady(current) != _steady(last)):
             yield (last := current)
+            due = Deadline(ACTIVITY_SECONDS)
         time.sleep(WATCH_SECONDS)
+
+
+def _steady(status: dict[str, Any]) -> dict[str, Any]:
+    tasks = [{name: value for name, value in task.items() if name not in RESTLESS} for task in status["tasks"]]
+    return status | {"tasks": tasks, "progress": None}
 
 
 def status(
     name: Name = None,
     output: Annotated[StatusFormat, typer.Option("--output", "-o")] = StatusFormat.table,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show every change, until the Cluster ends.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show every change, with each task's activity.")] = False,
     namespace: Namespace = None,
     context: Context = None,
 ) -> None:
@@ -56,7 +68,7 @@ def status(
     # Not at the top, where every command would load the library for tables.
     from eagerfleet_operator.cli.render import show_statuses
 
-    with targeting(name, namespace, context) as target:
+    with inspecting(name, namespace, context) as target:
         statuses = _changes(target) if watch else [target.status()]
         if output is StatusFormat.table:
             show_statuses(statuses, is_live=watch)
@@ -65,17 +77,11 @@ def status(
             print(json.dumps(each), flush=True)
 
 
-def explain(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
-    """Say why the Cluster is not Ready, and what to do."""
-    with targeting(name, namespace, context) as target:
-        print("\n".join(explanation(target.status())))
-
-
 def timeline(name: Name = None, namespace: Namespace = None, context: Context = None) -> None:
-    """List the latest failures, and how long each took to repair."""
+    """List the latest failures, resizes and rolls, and what each cost."""
     from eagerfleet_operator.cli.render import show_timeline
 
-    with targeting(name, namespace, context) as target:
+    with inspecting(name, namespace, context) as target:
         show_timeline(target.status())
 
 
@@ -115,13 +121,35 @@ def serverdef(
 
 
 def logs(
-    name: Annotated[str, typer.Argument(help="A Cluster on Kubernetes. Locally, `run` prints the same.")],
+    name: Name = None,
     task: Annotated[str | None, typer.Option(metavar="JOB/INDEX", help="Only this task's.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, across replacements.")] = False,
+    previous: Annotated[bool, typer.Option("--previous", "-p", help="The end of the last holder's log.")] = False,
     namespace: Namespace = None,
     context: Context = None,
 ) -> None:
     """Print the tasks' output, merged and prefixed by task."""
-    from eagerfleet_operator.cli.logs import print_logs
+    wanted = parse_task(task) if task else None
+    if previous and follow:
+        raise BadInputError("--previous and --follow exclude each other")
+    if run := local_run(name, namespace, context):
+        for each in _lost_tasks(run.facts["status"]) if previous and not wanted else [wanted]:
+            print_local_logs(run, each, follow=follow, previous=previous)
+    elif previous:
+        with targeting(name, namespace, context) as target:
+            for each in [wanted] if wanted else _lost_tasks(target.status()):
+                print("".join(f"[{each}] {line}\n" for line in target.previous_log(each)), end="")
+    elif name is None:
+        raise Error("no local run has kept its logs; for a Cluster on Kubernetes, give its name")
+    else:
+        from eagerfleet_operator.cli.logs import print_logs
 
-    print_logs(name, namespace, context, parse_task(task) if task else None, follow=follow)
+        print_logs(name, namespace, context, wanted, follow=follow)
+
+
+def _lost_tasks(status: dict[str, Any]) -> list[Task]:
+    """Those whose holder has been replaced, as opposed to restarted in place."""
+    lost = {each["task"] for each in status["failures"] if each["reason"] not in OWN}
+    if not lost:
+        raise Error("no task has lately been replaced; restarts in place are in the plain log")
+    return sorted(map(Task.parse, lost))

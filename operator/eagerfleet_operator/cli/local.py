@@ -53,6 +53,7 @@ def run(
         list[str] | None, typer.Argument(metavar="[-- CMD...]", help="Run once the Cluster is Ready; its end ends all.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Apply edits of the file to the running Cluster.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Leave the tasks' output to `logs`.")] = False,
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve metrics, to your user only.")
     ] = None,
@@ -75,7 +76,7 @@ def run(
         except OSError as error:
             raise BadInputError(f"--metrics-port {metrics_port}: {error.strerror}") from None
         cast(Any, server).verify_request = lambda connection, _: is_own_user(connection)
-    raise typer.Exit(asyncio.run(local.run(cluster, command or [], file if watch else None)))
+    raise typer.Exit(asyncio.run(local.run(cluster, command or [], file if watch else None, is_quiet=quiet)))
 
 
 def demo() -> None:

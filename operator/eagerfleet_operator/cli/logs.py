@@ -5,7 +5,7 @@ import heapq
 import itertools
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from eagerfleet import Error
@@ -35,7 +35,7 @@ def print_logs(name: str, namespace: str | None, context: str | None, task: Task
     kube.cluster()
     selector = f"{JOB}={job_label(task.job)},{INDEX}={task.number}" if task else ""
     if follow:
-        _follow(kube, selector)
+        follow_logs(kube, selector)
         return
     logs = [
         [(at, _label(pod), line) for at, line in _lines(kube, pod, follow=False)] for pod in _started(kube, selector)
@@ -78,7 +78,7 @@ class _Reader:
                     self._lines.put(f"[{_label(self.pod)}] {line}")
 
 
-def _follow(kube: Kube, selector: str) -> None:
+def follow_logs(kube: Kube, selector: str, on_status: Callable[[dict[str, Any]], None] = lambda _: None) -> None:
     """Prints lines as they come, until the Cluster has ended."""
     lines: queue.Queue[str | Exception] = queue.Queue(MAX_QUEUED_LINES)
     readers: dict[str, _Reader] = {}
@@ -86,7 +86,8 @@ def _follow(kube: Kube, selector: str) -> None:
     last_call: Deadline | None = None
     while not last_call or not lines.empty() or (_are_reading(readers) and not last_call.has_passed):
         try:
-            has_ended = kube.cluster().get("status", {}).get("phase") in ("Succeeded", "Failed")
+            on_status(status := kube.cluster().get("status", {}))
+            has_ended = status.get("phase") in ("Succeeded", "Failed")
             readers = _readers_for(kube, _started(kube, selector), readers, lines)
             outage = Deadline(OUTAGE_SECONDS)
         except Error as error:

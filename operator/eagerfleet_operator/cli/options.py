@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from eagerfleet.lowlevel.cluster import Endpoint, find_endpoint
+from eagerfleet_operator.cli.past import local_run, target_of
 from eagerfleet_operator.cli.target import Target
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_proto.control.membership import Task
@@ -41,6 +42,14 @@ def targeting(name: str | None, namespace: str | None, context: str | None) -> I
 
         target = NamedTarget(name, namespace, context)
     with closing(target):
+        yield target
+
+
+@contextmanager
+def inspecting(name: str | None, namespace: str | None, context: str | None) -> Iterator[Target]:
+    """The same for a command that changes nothing, which can also mean a local run, running or over."""
+    run = local_run(name, namespace, context)
+    with closing(target_of(run)) if run else targeting(name, namespace, context) as target:
         yield target
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from eagerfleet_operator.planner.actions import Action
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.spec.status import Status
-from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.observed import Observed, Pod
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_runtime.authority import Authority
@@ -59,7 +59,7 @@ class Backend(Protocol):
     async def scale(self, job: str, replicas: int) -> None:
         """Resizes a job. Once this returns, `spec` has that size."""
 
-    def publish(self, spec: Spec, record: Record, status: Status, notes: Sequence[Note]) -> None:
+    def publish(self, spec: Spec, observed: Observed, status: Status, notes: Sequence[Note]) -> None:
         """Shows the outcome of a pass that planned from `spec`. It must not wait, since that would slow repairs."""
 
     def describe(self, record: Record, status: Status) -> dict[str, Any]:

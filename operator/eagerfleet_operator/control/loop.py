@@ -173,7 +173,9 @@ class _Loop:
         self, now: float, spec: Spec, observed: Observed, notes: tuple[Note, ...], standstill: Cause | None = None
     ) -> None:
         if status := self._reporter.report(now, spec, observed, notes, standstill):
-            self._requests.answer(lambda: self._backend.describe(observed.record, status) | details(observed))
+            self._requests.answer(
+                lambda activities: self._backend.describe(observed.record, status) | details(observed, activities)
+            )
 
 
 def _gathering_seconds(record: Record, planning_seconds: float) -> float:

@@ -1,12 +1,13 @@
 """The operator's Prometheus metrics."""
 
+import math
 from collections.abc import Sequence
 from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from eagerfleet_operator.spec.status import Phase, Status
-from eagerfleet_operator.state.reasons import Note
+from eagerfleet_operator.spec.status import Phase, ProgressStatus, Status
+from eagerfleet_operator.state.reasons import Note, Reason
 
 CLUSTER = ("namespace", "cluster")
 RECOVERY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -16,6 +17,10 @@ EPOCH = Gauge("eagerfleet_cluster_epoch", "The committed epoch.", CLUSTER)
 UPGRADE_NEEDED = Gauge("eagerfleet_cluster_upgrade_needed", "1 while the Cluster needs the upgrade step.", CLUSTER)
 TASKS = Gauge("eagerfleet_cluster_tasks", "Tasks, wanted and ready.", [*CLUSTER, "state"])
 SPARES = Gauge("eagerfleet_cluster_spares", "Spares, wanted and ready.", [*CLUSTER, "state"])
+STEP = Gauge("eagerfleet_cluster_step", "The latest training step.", CLUSTER)
+STEP_SECONDS = Gauge("eagerfleet_cluster_step_seconds", "What a step has lately taken.", CLUSTER)
+GOODPUT = Gauge("eagerfleet_cluster_goodput", "The share of the time that went into steps which were kept.", CLUSTER)
+LOST = Gauge("eagerfleet_cluster_lost_seconds", "Training time lost since the Cluster started.", [*CLUSTER, "reason"])
 WARNINGS = Counter("eagerfleet_warnings", "Failures and other warnings, by reason.", [*CLUSTER, "reason"])
 RECOVERY = Histogram(
     "eagerfleet_recovery_seconds",
@@ -49,12 +54,25 @@ class ClusterMetrics:
         self._set(TASKS, sum(job.ready for job in jobs), "ready")
         self._set(SPARES, sum(job.spares for job in jobs), "wanted")
         self._set(SPARES, sum(job.spares_ready for job in jobs), "ready")
+        if progress := status.progress:
+            self._observe_progress(progress)
         for note in notes:
             if note.is_warning:
                 self._series.add((WARNINGS, (*self._cluster, note.reason)))
                 WARNINGS.labels(*self._cluster, note.reason).inc()
             if note.recovery_seconds is not None:
                 self._recovery.observe(note.recovery_seconds)
+
+    def _observe_progress(self, progress: ProgressStatus) -> None:
+        self._set(STEP, progress.step)
+        self._set(STEP_SECONDS, progress.step_seconds or math.nan)
+        self._set(GOODPUT, progress.goodput)
+        earlier = {labels[-1]: 0.0 for metric, labels in self._series if metric is LOST}
+        for reason, seconds in (earlier | (progress.seconds_lost_by_cause or {})).items():
+            self._set(LOST, seconds, reason)
+        # Prometheus sees no increase in a series that begins at one.
+        self._series.add((WARNINGS, (*self._cluster, Reason.STARTED_OVER)))
+        WARNINGS.labels(*self._cluster, Reason.STARTED_OVER)
 
     def close(self) -> None:
         """Removes the series, so that a deleted Cluster sets off no alert."""

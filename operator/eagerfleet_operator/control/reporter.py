@@ -60,5 +60,5 @@ class Reporter:
         if status != self._status or notes:
             self._metrics.observe(status, notes)
         self._status, self._concerns = status, present
-        self._backend.publish(spec, observed.record, status, notes)
+        self._backend.publish(spec, observed, status, notes)
         return status

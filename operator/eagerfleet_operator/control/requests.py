@@ -1,7 +1,7 @@
 """Users' requests for status, a resize or a replacement, which the coordinator relays."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from eagerfleet_operator.control.backend import Backend, BackendError
@@ -10,7 +10,7 @@ from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.validation import check_scale
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control.membership import Task
-from eagerfleet_proto.stubs.control_pb2 import Answer, Request
+from eagerfleet_proto.stubs.control_pb2 import Activity, Answer, Request
 
 
 class Requests:
@@ -33,11 +33,16 @@ class Requests:
             except (BadInputError, BackendError) as error:
                 link.answer(Answer(id=request.id, refusal=str(error)))
 
-    def answer(self, status: Callable[[], dict[str, Any]]) -> None:
+    def answer(self, status: Callable[[Mapping[str, Activity]], dict[str, Any]]) -> None:
         """Answers those that were carried out."""
         while self._unanswered:
             link, request = self._unanswered.pop()
-            link.answer(Answer(id=request.id, json=json.dumps(status() if request.HasField("status") else {})))
+            link.answer(
+                Answer(
+                    id=request.id,
+                    json=json.dumps(status(request.status.activities) if request.HasField("status") else {}),
+                )
+            )
 
     async def _carry_out(self, request: Request, record: Record) -> None:
         if request.HasField("status"):

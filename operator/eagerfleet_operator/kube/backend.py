@@ -19,7 +19,7 @@ from eagerfleet_operator.report.conditions import Troubles
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.spec.status import Status
-from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.observed import Observed, Pod
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import ports
@@ -102,8 +102,9 @@ class KubeBackend:
         if self.review.refusal:
             raise BadInputError(self.review.refusal.message)
 
-    def publish(self, spec: Spec, record: Record, status: Status, notes: Sequence[Note]) -> None:
+    def publish(self, spec: Spec, observed: Observed, status: Status, notes: Sequence[Note]) -> None:
         """Queues the status and the Events."""
+        record = observed.record
         self.publisher.add_notes(notes)
         # A status must not claim a generation that it was not planned from. The next pass follows at once.
         if self.review.generation and (record.outcome or spec == self.spec):

@@ -26,6 +26,8 @@ MAX_RETRY_SECONDS = 4.0
 LAZY_SECONDS = {"Ready": 0.1, "Pending": 2.0, "Degraded": 2.0}
 # It waits longer while the API server is slow.
 LAZY_PER_SECOND_TAKEN, MAX_EXTRA_SECONDS = 10, 10.0
+# The least time from one write to the next, if only the progress has changed.
+PROGRESS_SECONDS = 10.0
 BLANK = {"phase": "Pending", "reason": "", "message": "", "epoch": 0, "ready": "0/0", "jobs": {}, "failures": []}
 
 
@@ -80,9 +82,12 @@ class Publisher:
 
     async def _write_statuses(self) -> NoReturn:
         resource, backoff, taken = self._resource, Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS), 0.0
+        progress_due = Deadline(0)
         while True:
             while self._latest == self._written:
                 await woken(self._has_status, None)
+            while _has_only_stepped(self._written, self._latest) and not progress_due.has_passed:
+                await woken(self._has_status, progress_due.left)
             lazy = LAZY_SECONDS.get(self._latest["phase"], 0)
             due = Deadline(lazy and lazy + min(LAZY_PER_SECOND_TAKEN * taken, MAX_EXTRA_SECONDS))
             while _gist(self._latest) == _gist(self._written) and not due.has_passed:
@@ -91,7 +96,7 @@ class Publisher:
             status, self._written, began = self._latest, {}, time.monotonic()
             try:
                 await self._api.put_field(f"{resource.path}/status", resource.owner.uid, "/status", status)
-                self._written, taken = status, time.monotonic() - began
+                self._written, taken, progress_due = status, time.monotonic() - began, Deadline(PROGRESS_SECONDS)
                 backoff.reset()
             except ApiError as error:
                 log.warning("%s: cannot write status: %s", resource, error)
@@ -125,6 +130,10 @@ class Publisher:
             "lastTimestamp": now,
             "count": 1,
         }
+
+
+def _has_only_stepped(old: Object, new: Object) -> bool:
+    return "progress" in old and old | {"progress": None} == new | {"progress": None}
 
 
 def _gist(status: Object) -> object:

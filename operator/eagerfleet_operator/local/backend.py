@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from eagerfleet_operator.spec.status import Status
 from eagerfleet_operator.spec.validation import check_scale
 from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.members import Member
-from eagerfleet_operator.state.observed import Pod
+from eagerfleet_operator.state.observed import Observed, Pod
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import admitted
@@ -47,7 +48,12 @@ class LocalBackend:
     halt: Cause | None = None
 
     def __init__(
-        self, spec: Spec, scratch: Path, output: Output, on_status: Callable[[Status], None], tasks: Background
+        self,
+        spec: Spec,
+        scratch: Path,
+        output: Output,
+        on_status: Callable[[Observed, Status], None],
+        tasks: Background,
     ) -> None:
         self.spec = spec
         self._key = tokens.new_key()
@@ -58,6 +64,8 @@ class LocalBackend:
         self._output = output
         self._tasks = tasks
         self._on_status = on_status
+        # Gets each line of output, after the member's name and its label.
+        self.on_line: Callable[[str, str, str], None] = lambda *_: None
         # What marks a process as this Cluster's, for the janitor.
         self.mark = {janitor.MARK: str(scratch)}
         command = [sys.executable, "-I", "-S", janitor.__file__, str(scratch)]
@@ -102,9 +110,9 @@ class LocalBackend:
         check_file_limit(spec)
         self.spec = spec
 
-    def publish(self, spec: Spec, record: Record, status: Status, notes: Sequence[Note]) -> None:
+    def publish(self, spec: Spec, observed: Observed, status: Status, notes: Sequence[Note]) -> None:
         """Hands the status to the session. The notes are in the log already."""
-        self._on_status(status)
+        self._on_status(observed, status)
 
     def describe(self, record: Record, status: Status) -> dict[str, Any]:
         """The status, which has no conditions locally."""
@@ -163,7 +171,9 @@ class LocalBackend:
             command += ["eagerfleet_worker.agent", *_command_of(launch)]
             env |= self._variables(member, launch)
         try:
-            process = Process(command, env, label_of(member.job, index), self.reaper, self._output)
+            process = Process(
+                command, env, label_of(member.job, index), self.reaper, self._output, partial(self.on_line, member.name)
+            )
         except OSError as error:
             raise BackendError(Reason.CANNOT_START, f"cannot start a process: {error}") from None
         self._pods[member.name] = Pod(address=self.address, running_since=time.time(), index=index, pid=process.pid)

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import psutil
@@ -33,6 +33,15 @@ class Output(Protocol):
         """Takes a line, without blocking."""
 
 
+class Discard:
+    """An `Output` that shows nothing."""
+
+    is_full = False
+
+    def write(self, line: str) -> None:
+        """Drops the line."""
+
+
 def format_line(label: str, line: str) -> str:
     """A member's line, as `run` prints it."""
     return json.dumps({"task": label, "message": line}) if logs.is_json() else f"[{label}] {line}"
@@ -42,10 +51,17 @@ class Process:
     """An agent or a coordinator, whose output is passed on line by line."""
 
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], label: str, reaper: Reaper, output: Output
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        label: str,
+        reaper: Reaper,
+        output: Output,
+        record: Callable[[str, str], None],
     ) -> None:
         self.label = label
         self._output = output
+        self._record = record
         self._is_draining = False
         self._is_paused = False
         self._reaper = reaper
@@ -144,6 +160,7 @@ class Process:
         text = printable(line.decode(errors="replace").rstrip("\r").rpartition("\r")[2])
         if text or not self._is_line_cut:
             self._output.write(format_line(self.label, text))
+            self._record(self.label, text)
         self._lines, self._is_line_cut = self._lines + 1, False
 
     def _close_output(self) -> None:

@@ -1,6 +1,7 @@
 """`eagerfleet run`."""
 
 import asyncio
+import contextlib
 import hashlib
 import logging
 import os
@@ -9,12 +10,16 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from eagerfleet import Error
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.local.backend import check_file_limit
+from eagerfleet_operator.local.history import after_end
+from eagerfleet_operator.local.process import Discard
 from eagerfleet_operator.local.session import ENDED, Session, check_runs_locally, running
 from eagerfleet_operator.local.signals import Signals
+from eagerfleet_operator.report.advice import own_error, summary
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.validation import load_clusters
@@ -44,48 +49,65 @@ def load_cluster(file: Path) -> Cluster:
     """The file's one Cluster, which must be able to run locally."""
     clusters = load_clusters(file)
     if len(clusters) != 1:
-        raise BadInputError(f"{file}: `run` needs exactly one Cluster, and the file holds {len(clusters)}")
+        raise BadInputError(f"{file}: exactly one Cluster is needed, and the file holds {len(clusters)}")
     check_runs_locally(clusters[0])
     return clusters[0]
 
 
-async def run(cluster: Cluster, command: Sequence[str], watched: Path | None) -> int:
+async def run(cluster: Cluster, command: Sequence[str], watched: Path | None, *, is_quiet: bool = False) -> int:
     """Runs the Cluster, and `command` as its client if there is one. Returns the exit code of `run`."""
     try:
-        return await _run(cluster, command, watched, Signals())
+        return await _run(cluster, command, watched, Signals(), is_quiet)
     except (BackendError, OSError) as error:
         raise Error(f"cannot run the Cluster: {error}") from None
 
 
-async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None, signals: Signals) -> int:
+async def _run(cluster: Cluster, command: Sequence[str], watched: Path | None, signals: Signals, is_quiet: bool) -> int:
     output = logs.standard_error()
-    async with running(cluster, output) as session:
+    async with running(cluster, Discard() if is_quiet else output) as session:
         variables = session.scratch / "cluster.env"
         variables.write_text("".join(f"export {name}={value}\n" for name, value in session.variables.items()))
         log.info("to reach this Cluster from another shell: source %s", variables)
-        work = _run_client(session, command) if command else _run_to_end(session)
+        work = _run_client(session, command, signals) if command else _run_to_end(session)
         code: int = await race(signals.next(), work, _apply_edits(session, watched))
         if any(job.engine == "command" for job in session.backend.spec.jobs.values()):
             await race(signals.next(), session.stop("`run` is ending (Ctrl-C again to end it at once)"))
+    # A client that has failed has had the last word.
+    if session.status and not (command and code and session.status.phase != "Failed"):
+        _sum_up(after_end(session.describe()))
     # Like any program in a pipe, we wait for the reader to take the rest. A signal ends the wait.
     while not signals.exit_code and not output.flush(0):
         await asyncio.sleep(FLUSH_POLL_SECONDS)
     return signals.exit_code or code
 
 
+def _sum_up(status: dict[str, Any]) -> None:
+    log.info("%s. `eagerfleet logs` and `eagerfleet timeline` tell more.", summary(status))
+    if status["phase"] == "Failed":
+        log.error("%s", own_error(status))
+
+
+def _is_in_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp() and sys.stdin.isatty()
+    return False
+
+
 async def _run_to_end(session: Session) -> int:
     return int((await session.reach(*ENDED)).phase == "Failed")
 
 
-async def _run_client(session: Session, command: Sequence[str]) -> int:
+async def _run_client(session: Session, command: Sequence[str], signals: Signals) -> int:
     if (await session.reach("Ready", *ENDED)).phase == "Failed":
         return 1
     env = os.environ | session.variables | session.backend.mark
     process = subprocess.Popen([sys.executable, "-P", "-c", LAUNCHER, *command], env=env)
     code = session.backend.reaper.watch(process)
+    signals.is_interrupt_shared = _is_in_foreground()
     try:
         return await asyncio.shield(code)
     finally:
+        signals.is_interrupt_shared = False
         if not code.done():
             os.kill(process.pid, signal.SIGTERM)
             await asyncio.wait([code], timeout=CLIENT_EXIT_SECONDS)

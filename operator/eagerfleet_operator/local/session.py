@@ -7,15 +7,19 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 from eagerfleet.lowlevel.cluster import Endpoint
 from eagerfleet_operator.control.loop import control
 from eagerfleet_operator.control.metrics import ClusterMetrics
 from eagerfleet_operator.local.backend import LocalBackend, check_file_limit
 from eagerfleet_operator.local.process import Output
+from eagerfleet_operator.local.recorder import Recorder
+from eagerfleet_operator.report.tasks import details
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.status import Phase, Status
+from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import Record
 from eagerfleet_proto.control import tokens, variables
@@ -40,7 +44,20 @@ class Session:
         self.backend = LocalBackend(cluster.spec, scratch, output, self._on_status, tasks)
         self.endpoint = Endpoint(self.backend.address, self.backend.authority.token(tokens.CLIENT))
         self.status: Status | None = None
+        self.recorder: Recorder | None = None
+        self._observed: Observed | None = None
         self._changed = asyncio.Event()
+
+    def describe(self) -> dict[str, Any]:
+        """The latest status with its tasks, as `eagerfleet status` gets it. There must have been one."""
+        assert self.status and self._observed
+        return self.status.to_json() | details(self._observed)
+
+    async def refresh(self) -> dict[str, Any]:
+        """The same, after a new pass of the loop."""
+        self.backend.changed.set()
+        await self._changed.wait()
+        return self.describe()
 
     @property
     def variables(self) -> dict[str, str]:
@@ -62,14 +79,16 @@ class Session:
         ):
             await self._changed.wait()
 
-    def _on_status(self, status: Status) -> None:
-        self.status = status
+    def _on_status(self, observed: Observed, status: Status) -> None:
+        self.status, self._observed = status, observed
+        if self.recorder:
+            self.recorder.observe(observed.record, self.describe)
         self._changed.set()
         self._changed = asyncio.Event()
 
 
 @contextlib.asynccontextmanager
-async def running(cluster: Cluster, output: Output) -> AsyncIterator[Session]:
+async def running(cluster: Cluster, output: Output, *, is_recorded: bool = True) -> AsyncIterator[Session]:
     """Runs the Cluster for the length of a block. An error of its loop interrupts the block, and is raised from it."""
     check_runs_locally(cluster)
     raise_file_limit()
@@ -81,9 +100,15 @@ async def running(cluster: Cluster, output: Output) -> AsyncIterator[Session]:
     ):
         async with background() as tasks:
             session = Session(cluster, Path(scratch), output, tasks)
+            if is_recorded:
+                session.recorder = Recorder(cluster.name, session.endpoint)
+                session.backend.on_line = session.recorder.write
+                tasks.start(session.recorder.keep())
             loop = tasks.start(control(session.backend, record, metrics))
             try:
                 yield session
             finally:
                 await cancel(loop)
                 await session.backend.close()
+                if session.recorder:
+                    session.recorder.close()

@@ -10,6 +10,8 @@ class Signals:
     def __init__(self) -> None:
         # A shell's, for the first signal. Zero until there is one.
         self.exit_code = 0
+        # Ctrl-C is meant for a program that shares the terminal, and which has had it too.
+        self.is_interrupt_shared = False
         self._unread = asyncio.Semaphore(0)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # Under nohup, a hang-up stays ignored.
@@ -22,5 +24,7 @@ class Signals:
         return self.exit_code
 
     def _catch(self, number: int) -> None:
+        if number == signal.SIGINT and self.is_interrupt_shared:
+            return
         self.exit_code = self.exit_code or 128 + number
         self._unread.release()

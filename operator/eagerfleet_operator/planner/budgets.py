@@ -16,6 +16,7 @@ EXPLANATION_SECONDS = 10.0
 def charge(draft: Draft, failure: Failure, *, is_final: bool = False) -> None:
     """Counts one failure. It is fatal if its exit code is final, its job never restarts, or it is one too many."""
     task, message, limit = Task.parse(failure.task), failure.cause.message, draft.spec.backoff_limit
+    message += f": {failure.cause.exception}" if failure.cause.exception else ""
     slot, job = draft.slots[task], draft.spec.jobs.get(task.job)
     failed_at, shared = restart_budget.recent((*slot.failed_at, draft.now), draft.now), draft.record.group_failed_at
     if failure.ends_attempt:

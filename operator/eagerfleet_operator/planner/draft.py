@@ -9,7 +9,7 @@ from eagerfleet_operator.state.launch import COORDINATOR, Launch, launch_of
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
-from eagerfleet_operator.state.record import Failure, Record, RestartPhase
+from eagerfleet_operator.state.record import Change, Failure, Record, RestartPhase
 from eagerfleet_operator.state.view import lineage_of, membership_of
 from eagerfleet_proto.control.membership import Task
 
@@ -78,6 +78,12 @@ class Draft:
     def note(self, reason: Reason, message: str) -> None:
         """Adds an Event."""
         self.notes.append(Note(reason, message))
+
+    def note_change(self, reason: Reason, message: str) -> None:
+        """Adds an Event, and an entry to `status.changes`."""
+        self.note(reason, message)
+        change = Change(self.now, Cause(reason, message), self.record.restart.attempt)
+        self.record = replace(self.record, changes=(*self.record.changes, change)[-MAX_FAILURES_KEPT:])
 
     def warn(self, reason: Reason, message: str) -> None:
         """Adds an Event of the type Warning."""

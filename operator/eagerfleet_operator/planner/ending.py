@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
+from eagerfleet_operator.planner import progress
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.spec.model import seconds
@@ -115,5 +116,6 @@ def _reason_to_fail(draft: Draft, started_at: float) -> Cause | None:
 
 def end(draft: Draft, phase: Literal["Succeeded", "Failed"], cause: Cause) -> None:
     """Ends the Cluster, for good."""
+    progress.remember_last_step(draft)
     draft.enter(Ended(phase, cause, draft.now))
     (draft.note if phase == "Succeeded" else draft.warn)(cause.reason, cause.message)

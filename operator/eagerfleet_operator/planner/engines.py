@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eagerfleet_operator.planner import budgets, restarts
+from eagerfleet_operator.planner import budgets, hangs, progress, restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import MemberState, Slot
@@ -92,11 +92,13 @@ def _count_exit(draft: Draft, slot: Slot, end: Exit) -> None:
     slot = replace(slot, exits_counted=end.number, starts=starts)
     # An exit 0 in an attempt that was given up finishes nothing: the next attempt needs all its tasks.
     if launch.is_command and end.code == 0 and is_current:
+        progress.remember_last_step(draft)
         draft.put(slot.finished())
         draft.note(Reason.FINISHED, f"{slot.task} finished")
     elif is_current:
-        cause = Cause(REASONS.get(end.kind, Reason.EXITED), end.message, end.last_lines)
-        failure = draft.log_failure(slot, cause)
+        cause = Cause(REASONS.get(end.kind, Reason.EXITED), end.message, end.last_lines, end.exception)
+        failure = hangs.log(draft, slot, cause) if end.kind == Exit.HUNG else draft.log_failure(slot, cause)
+        cause = failure.cause
         draft.put(slot.stopped(cause.message))
         budgets.charge(draft, failure, is_final=end.code in (launch.final_exit_codes or ()))
         # An entrypoint cannot run again in the same pod. But a pod that ends the Cluster stays, for its log.

@@ -45,11 +45,11 @@ def _chief(draft: Draft) -> tuple[Slot, Training] | None:
 
 def _account(draft: Draft, repair: Training.Repair) -> None:
     resumption = Resumption("Memory", repair.steps_lost, round(repair.seconds, 3), round(repair.seconds_back, 3))
+    reason = Reason.CUT_OFF
     for at, failure in enumerate(draft.failures):
         if failure.task == repair.task and not failure.resumption:
-            draft.failures[at] = replace(failure, resumption=resumption)
+            draft.failures[at], reason = replace(failure, resumption=resumption), failure.cause.reason
     if goodput := draft.record.goodput:
-        lost = goodput.seconds_lost + repair.seconds + repair.seconds_back
-        draft.record = replace(draft.record, goodput=replace(goodput, seconds_lost=lost))
+        draft.record = replace(draft.record, goodput=goodput.less(reason, repair.seconds + repair.seconds_back))
     cost = f"its updates of up to {repair.seconds_back:.2f} s are lost" if repair.seconds_back else "no update is lost"
     draft.note(Reason.RESUMED, f"{recordable(repair.task)} was refilled from its copy, and {cost}")

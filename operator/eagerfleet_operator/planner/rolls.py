@@ -25,6 +25,8 @@ def advance(draft: Draft) -> None:
             adopted += together
         else:
             restarts.begin_saving(draft, Cause(Reason.ROLLED, f"the template of {', '.join(together)} changed"))
+    for job in adopted:
+        draft.note_change(Reason.ROLLED, f"{job} takes up its new template")
     draft.versions |= {job: draft.wanted[job] for job in adopted}
 
 

@@ -21,7 +21,7 @@ def resize(draft: Draft) -> None:
     for name in sorted(spec.jobs.keys() | old.spec.jobs.keys()):
         before, after = (each.jobs[name].replicas if name in each.jobs else 0 for each in (old.spec, spec))
         if before != after and old.slots:
-            draft.note(Reason.SCALED, f"{name} goes from {before} to {after} tasks")
+            draft.note_change(Reason.SCALED, f"{name} goes from {before} to {after} tasks")
             if old.is_active and (name not in spec.jobs or spec.is_listed(name)):
                 restarts.after_resize(draft, name)
     _remove_slots(draft)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import ending, grace, restarts, rolls
+from eagerfleet_operator.planner import ending, grace, progress, restarts, rolls
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.lifecycle import Queued, Starting, Stopping, Suspended
@@ -51,6 +51,7 @@ def _stop(draft: Draft, state: Stopping) -> None:
         retire(draft, member.name, cause)
     if not grace.stop_in_order(draft, list(draft.slots.values()), cause):
         return
+    progress.remember_last_step(draft)
     if state.is_final:
         ending.end(draft, "Failed", cause)
         return

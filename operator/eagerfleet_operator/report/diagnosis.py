@@ -1,5 +1,6 @@
 """A Cluster's phase, and the one cause that explains it best."""
 
+from eagerfleet_operator.report.crashes import crash_loop
 from eagerfleet_operator.report.tasks import TaskState
 from eagerfleet_operator.report.training import disagreement
 from eagerfleet_operator.spec.status import Phase
@@ -35,12 +36,15 @@ def diagnose(now: float, observed: Observed, states: list[TaskState]) -> tuple[P
             if any(slot.member for slot in record.slots):
                 return "Degraded", stopping
             return "Suspended" if record.spec.suspend else "Pending", stopping
-    if (
-        trouble := _coordinator_trouble(now, observed)
+    trouble = (
+        _coordinator_trouble(now, observed)
         or _task_trouble(now, observed, states)
         or _lag(observed)
         or disagreement(observed)
-    ):
+    )
+    if not trouble or trouble.reason in (Reason.STARTING, Reason.UPDATING):
+        trouble = crash_loop(now, record) or trouble
+    if trouble:
         return "Degraded" if _has_run(record.state) else "Pending", trouble
     return "Ready", _bad_link(observed) or Cause(Reason.READY, f"all {len(states)} tasks are ready")
 

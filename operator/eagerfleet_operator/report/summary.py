@@ -5,12 +5,12 @@ from collections import Counter
 from eagerfleet_operator.report.diagnosis import diagnose, obstacle_of
 from eagerfleet_operator.report.tasks import TaskState, states_of
 from eagerfleet_operator.report.training import memory_of, progress_of
-from eagerfleet_operator.spec.status import FailureStatus, JobStatus, Status, timestamp
+from eagerfleet_operator.spec.status import ChangeStatus, FailureStatus, JobStatus, Status, timestamp
 from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.members import MemberState
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Note, Reason
-from eagerfleet_operator.state.record import Failure
+from eagerfleet_operator.state.record import Change, Failure
 from eagerfleet_operator.state.text import printable
 
 ENTRYPOINT_NOTE = "runs its image's entrypoint, so it has no spares and each restart is a new pod"
@@ -19,6 +19,7 @@ NOTEWORTHY = (
     Reason.READY,
     Reason.BAD_LINK,
     Reason.BACK_OFF,
+    Reason.CRASH_LOOP,
     Reason.COORDINATOR_UNREACHABLE,
     Reason.UPGRADE_NEEDED,
     Reason.WORKERS_DISAGREE,
@@ -44,6 +45,7 @@ def summarise(now: float, observed: Observed) -> Status:
         ready=f"{'?' if record.needs_upgrade else states.count(TaskState.READY)}/{record.spec.task_count}",
         jobs=_jobs(observed, states),
         failures=[_failure(failure) for failure in record.failures],
+        changes=[_change(change) for change in record.changes] or None,
         progress=progress_of(now, observed),
         memory=memory_of(observed),
     )
@@ -127,6 +129,18 @@ def _note(observed: Observed, job: str, exposure: str | None) -> str | None:
     return "; ".join(filter(None, [ENTRYPOINT_NOTE if is_entrypoint else None, exposure])) or None
 
 
+def _change(change: Change) -> ChangeStatus:
+    resumption = change.resumption
+    return ChangeStatus(
+        time=timestamp(change.time),
+        reason=change.cause.reason,
+        message=change.cause.message,
+        resumed_from=resumption.source if resumption else None,
+        steps_redone=resumption.steps_redone if resumption else None,
+        first_step_seconds=resumption.seconds if resumption else None,
+    )
+
+
 def _failure(failure: Failure) -> FailureStatus:
     cause, resumption = failure.cause, failure.resumption
     return FailureStatus(
@@ -136,6 +150,8 @@ def _failure(failure: Failure) -> FailureStatus:
         reason=cause.reason,
         message=cause.message,
         last_lines=cause.last_lines or None,
+        exception=cause.exception or None,
+        stacks=failure.stacks or None,
         recovery_seconds=failure.recovery_seconds,
         resumed_from=resumption.source if resumption else None,
         steps_redone=resumption.steps_redone if resumption else None,

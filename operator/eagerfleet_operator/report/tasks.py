@@ -1,11 +1,13 @@
 """The state of each task, and the details about tasks that `eagerfleet status` shows."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.observed import Observed
+from eagerfleet_proto.stubs.control_pb2 import Activity
 
 
 class TaskState(enum.StrEnum):
@@ -60,13 +62,16 @@ def _running_state(observed: Observed, slot: Slot, restored_epoch: int) -> TaskS
     return TaskState.READY if report.settled_epoch and slot.started_epoch <= restored_epoch else TaskState.RESTORING
 
 
-def details(observed: Observed) -> dict[str, Any]:
+def details(observed: Observed, activities: Mapping[str, Activity] | None = None) -> dict[str, Any]:
     """What `eagerfleet status` shows beyond the resource's status."""
     record = observed.record
     vacant = {slot.task for slot in record.slots if not slot.member}
     spares = [each for each in record.members if each.is_standby and (each.job, each.target_index) not in vacant]
     return {
-        "tasks": [_task(observed, *each) for each in zip(record.slots, states_of(observed), strict=True)],
+        "tasks": [
+            _task(observed, slot, state) | _steps(observed, slot) | _usage(observed, slot, activities or {})
+            for slot, state in zip(record.slots, states_of(observed), strict=True)
+        ],
         "spares": [
             {"job": member.job, "state": _spare_state(observed, member.name)} | _place(observed, member.name)
             for member in spares
@@ -101,5 +106,29 @@ def _task(observed: Observed, slot: Slot, state: TaskState) -> dict[str, Any]:
         "incarnation": str(slot.incarnation),
         "epoch": sighting.report.epoch if sighting else 0,
         "restarts": slot.restarts,
-        **({"step": sighting.report.progress.step} if sighting and sighting.report.progress.time else {}),
+        "engine": next((job.engine for name, job in observed.record.spec.jobs.items() if name == slot.job), None),
     } | _place(observed, slot.member)
+
+
+def _steps(observed: Observed, slot: Slot) -> dict[str, Any]:
+    sighting = observed.sightings.get(slot.member)
+    if not sighting or not sighting.report.progress.time:
+        return {}
+    progress, first = sighting.report.progress, sighting.report.training.first
+    known: dict[str, Any] = {"step": progress.step, "stepSeconds": round(progress.step_seconds, 4) or None}
+    if first.incarnation == slot.incarnation:
+        known |= {
+            "resumedFrom": first.resumed_from,
+            "resumedAfterStep": first.step,
+            "savedStep": progress.saved_step or None,
+        }
+    return {name: value for name, value in known.items() if value is not None}
+
+
+def _usage(observed: Observed, slot: Slot, activities: Mapping[str, Activity]) -> dict[str, Any]:
+    job = observed.record.spec.jobs.get(slot.job)
+    if slot.member not in activities or not slot.incarnation or not job or job.runs_entrypoint:
+        return {}
+    activity = activities[slot.member]
+    idle = {"idleSeconds": round(activity.idle_seconds, 1)} if job.engine == "command" else {}
+    return {"cpu": round(activity.cpu, 2), "memoryBytes": activity.memory_bytes} | idle

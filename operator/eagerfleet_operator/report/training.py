@@ -6,21 +6,25 @@ from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.text import printable
+from eagerfleet_operator.state.training import LastStep
 from eagerfleet_proto.stubs.control_pb2 import AgentReport
 
 
 def progress_of(now: float, observed: Observed) -> ProgressStatus | None:
     """None until a step has been counted."""
-    goodput = observed.record.goodput
+    record, goodput = observed.record, observed.record.goodput
     reports = [report.progress for _, report in _reports(observed) if report.progress.time] if goodput else []
-    if not goodput or not reports:
+    latest = max(reports, key=lambda each: each.time, default=None)
+    last = LastStep(latest.step, latest.step_seconds, now) if latest and record.is_active else record.last_step
+    if not goodput or not last:
         return None
-    latest, seconds = max(reports, key=lambda each: each.time), max(now - goodput.started_at, 1e-3)
+    until = now if record.is_active else last.time
     return ProgressStatus(
-        step=latest.step,
-        step_seconds=round(latest.step_seconds, 4) or None,
-        goodput=round(max(1 - goodput.seconds_lost / seconds, 0.0), 3),
+        step=last.step,
+        step_seconds=round(last.seconds, 4) or None,
+        goodput=round(max(1 - goodput.seconds_lost / max(until - goodput.started_at, 1e-3), 0.0), 3),
         seconds_lost=round(goodput.seconds_lost, 1),
+        seconds_lost_by_cause={reason: round(seconds, 1) for reason, seconds in goodput.lost.items()} or None,
     )
 
 

@@ -13,6 +13,10 @@ COLUMNS = [
     {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
     {"name": "Ready", "type": "string", "jsonPath": ".status.ready"},
     {"name": "Epoch", "type": "integer", "jsonPath": ".status.epoch"},
+    {"name": "Step", "type": "integer", "jsonPath": ".status.progress.step"},
+    {"name": "Step time", "type": "number", "jsonPath": ".status.progress.stepSeconds"},
+    {"name": "Goodput", "type": "number", "jsonPath": ".status.progress.goodput"},
+    {"name": "Lost", "type": "string", "jsonPath": ".status.progress.secondsLostByCause", "priority": 1},
     {"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
 ]

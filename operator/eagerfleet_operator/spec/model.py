@@ -14,6 +14,7 @@ PLURAL = "clusters"
 MAX_TASKS = 4096
 MAX_SPARES = 256
 MAX_JOBS = 32
+SOURCE_KEY = "source.tar.gz"
 # NAME-coordinator has to be a Service's name.
 MAX_NAME_LENGTH = 51
 
@@ -224,6 +225,13 @@ class Spec(Model):
         description="Under `Memory`, a folder or URL that all workers share. The state goes there when all pods go.",
     )
     track_steps: bool = Field(default=False, description="Counts a TensorFlow script's steps. `Memory` implies it.")
+    source: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=253,
+        description="Kubernetes only. A Secret whose `source.tar.gz` is unpacked into `/workspace`, where commands "
+        "start. `eagerfleet submit` sets it.",
+    )
     suspend: bool = Field(default=False, description="Frees all pods until it is false again.")
     addressing: Literal["Direct", "Stable"] | None = Field(
         default=None,

@@ -46,11 +46,24 @@ class FailureStatus(Report):
     reason: str = Field(description="The cause, as one word.")
     message: str = Field(description="The cause, as a sentence.")
     last_lines: str | None = Field(default=None, description="The end of the task's output.")
+    exception: str | None = Field(default=None, description="The Python exception in that, and where it was raised.")
+    stacks: str | None = Field(default=None, description="Where the task and its peers were, if it hung.")
     recovery_seconds: float | None = Field(default=None, description="From then until the slot ran again.")
     resumed_from: str | None = Field(default=None, description="Memory, Checkpoint or Nothing.")
     steps_redone: int | None = Field(default=None, description="Steps that had been made, and whose work was lost.")
     seconds_rolled_back: float | None = Field(default=None, description="How far a refilled `ps` went back, at most.")
     first_step_seconds: float | None = Field(default=None, description="From the last step before to the first after.")
+
+
+class ChangeStatus(Report):
+    """One resize or roll."""
+
+    time: str = Field(description="When it began.")
+    reason: str = Field(description="Scaled or Rolled.")
+    message: str = Field(description="What changed, as a sentence.")
+    resumed_from: str | None = Field(default=None, description="As for a failure, if it restarted the training.")
+    steps_redone: int | None = Field(default=None, description="As for a failure.")
+    first_step_seconds: float | None = Field(default=None, description="As for a failure.")
 
 
 class ProgressStatus(Report):
@@ -60,6 +73,7 @@ class ProgressStatus(Report):
     step_seconds: float | None = Field(default=None, description="What a step has lately taken.")
     goodput: float = Field(description="The time spent on steps that were kept, over the time since the first.")
     seconds_lost: float = Field(description="To restarts, and to steps that were made again.")
+    seconds_lost_by_cause: dict[str, float] | None = Field(default=None, description="The same, by reason.")
 
 
 class MemoryStatus(Report):
@@ -94,6 +108,7 @@ class Status(Report):
     ready: str = Field(description="Ready tasks out of all.")
     jobs: dict[str, JobStatus] = Field(description="By job name.")
     failures: list[FailureStatus] = Field(description="The latest, oldest first.")
+    changes: list[ChangeStatus] | None = Field(default=None, description="The latest resizes and rolls, oldest first.")
     progress: ProgressStatus | None = Field(default=None, description="Where steps are tracked.")
     memory: MemoryStatus | None = Field(default=None, description="Under `recoverFrom: Memory`.")
     selector: str | None = Field(default=None, description="Selects the `worker` tasks' pods, for autoscalers.")

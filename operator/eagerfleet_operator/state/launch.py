@@ -33,6 +33,7 @@ class Launch:
     is_stable: bool | None = None
     tracks_steps: bool = False
     holds_state: bool = False
+    source: str | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -97,4 +98,5 @@ def _launch_of(spec: Spec, name: str) -> Launch:
         is_stable=spec.is_stable if job.engine == "command" else None,
         tracks_steps=holds_state or (job.engine == "command" and spec.track_steps),
         holds_state=holds_state,
+        source=spec.source if job.engine == "command" or job.kernels else None,
     )

@@ -19,8 +19,8 @@ class Payer(enum.Enum):
 
 
 _WAIT = "This passes by itself, usually within seconds."
-_FIX_PROGRAM = "Read the task's last lines and its log, and fix the program."
-_RECREATE = "A Cluster that has ended stays so: delete it and apply it again."
+FIX_PROGRAM = "Read the task's last lines and its log, and fix the program."
+RECREATE = "A Cluster that has ended stays so: delete it and apply it again."
 
 
 class Reason(enum.StrEnum):
@@ -38,8 +38,8 @@ class Reason(enum.StrEnum):
     # An engine or a pod failed by itself.
     EXITED = "Exited", Payer.TASK
     SIGNALLED = "Signalled", Payer.TASK
-    HUNG = "Hung", Payer.TASK
-    OOM_KILLED = "OOMKilled", Payer.TASK
+    HUNG = "Hung", Payer.TASK, "Fix what the task waits for. If it was merely slow, raise `progressTimeout`."
+    OOM_KILLED = "OOMKilled", Payer.TASK, "Give the job more memory, or have the program use less."
     INIT_FAILED = "InitFailed", Payer.TASK
     CANNOT_START = (
         "CannotStart",
@@ -97,7 +97,11 @@ class Reason(enum.StrEnum):
     RESUMED = "Resumed"
     ROLLED = "Rolled"
     SCALED = "Scaled"
-    STARTED_OVER = "StartedOver"
+    STARTED_OVER = (
+        "StartedOver",
+        Payer.NOBODY,
+        "Have the script restore its checkpoint, from storage that outlives a pod. `eagerfleet drill` tests that.",
+    )
     UNABLE = "Unable"
     UNNEEDED = "Unneeded"
     UP_TO_DATE = "UpToDate"
@@ -113,7 +117,8 @@ class Reason(enum.StrEnum):
     STOPPING = "Stopping", Payer.NOBODY, "Its commands have had SIGTERM, and have their `gracePeriod` to exit."
     LEAVING = "Leaving", Payer.NOBODY, "It goes once its successor is warm and its variables are handed over."
     SUSPENDED = "Suspended", Payer.NOBODY, "Set `spec.suspend` to false."
-    BACK_OFF = "BackOff", Payer.NOBODY, _FIX_PROGRAM
+    BACK_OFF = "BackOff", Payer.NOBODY, FIX_PROGRAM
+    CRASH_LOOP = "CrashLoop", Payer.NOBODY, FIX_PROGRAM
     BAD_LINK = (
         "BadLink",
         Payer.NOBODY,
@@ -144,14 +149,14 @@ class Reason(enum.StrEnum):
 
     # How a Cluster ended.
     SUCCEEDED = "Succeeded"
-    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
-    FINAL_EXIT_CODE = "FinalExitCode", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
-    TASK_FAILED = "TaskFailed", Payer.NOBODY, f"{_FIX_PROGRAM} {_RECREATE}"
-    DEADLINE_EXCEEDED = "DeadlineExceeded", Payer.NOBODY, f"Raise `activeDeadline`. {_RECREATE}"
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", Payer.NOBODY, f"{FIX_PROGRAM} {RECREATE}"
+    FINAL_EXIT_CODE = "FinalExitCode", Payer.NOBODY, f"{FIX_PROGRAM} {RECREATE}"
+    TASK_FAILED = "TaskFailed", Payer.NOBODY, f"{FIX_PROGRAM} {RECREATE}"
+    DEADLINE_EXCEEDED = "DeadlineExceeded", Payer.NOBODY, f"Raise `activeDeadline`. {RECREATE}"
     START_TIMEOUT = (
         "StartTimeout",
         Payer.NOBODY,
-        f"Remove what kept the pod from starting, or raise `startTimeout`. {_RECREATE}",
+        f"Remove what kept the pod from starting, or raise `startTimeout`. {RECREATE}",
     )
 
     # Why the operator cannot look after a Cluster.
@@ -202,11 +207,14 @@ class Cause:
     message: str
     # The end of the task's output, if it failed.
     last_lines: str = ""
+    # The Python exception in that, with the place in the user's code.
+    exception: str = ""
 
     def __post_init__(self) -> None:
         # Whatever a task says reaches the record, status, Events and the log through here.
         object.__setattr__(self, "message", recordable(self.message))
         object.__setattr__(self, "last_lines", recordable(self.last_lines))
+        object.__setattr__(self, "exception", recordable(self.exception))
 
     @property
     def is_own(self) -> bool:

@@ -12,7 +12,7 @@ from eagerfleet_operator.state.launch import Launch
 from eagerfleet_operator.state.ledger import Ledger
 from eagerfleet_operator.state.members import Member, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
-from eagerfleet_operator.state.training import Goodput, Resume, Resumption
+from eagerfleet_operator.state.training import Goodput, LastStep, Resume, Resumption
 from eagerfleet_proto.control.version import PROTOCOL
 
 
@@ -61,6 +61,19 @@ class Failure:
     # The last step that its task was known to have made.
     step: int | None = None
     resumption: Resumption | None = None
+    # Where its task and the peers were, if it hung.
+    stacks: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One entry of `status.changes`: a resize or a roll."""
+
+    time: float
+    cause: Cause
+    # The group's attempt at that time. The first step of a later one ends the change.
+    attempt: int
+    resumption: Resumption | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +106,7 @@ class Record:
     restart: Restart = field(default=Restart())
     resume: Resume = field(default=Resume())
     goodput: Goodput | None = None
+    last_step: LastStep | None = None
     # When the failures were that count against the budget which commands that restart together share.
     group_failed_at: tuple[float, ...] = ()
     # For each job, the digest of the launch that fills its slots. An edit gets here once it has proved to start.
@@ -102,6 +116,7 @@ class Record:
     members: tuple[Member, ...] = ()
     slots: tuple[Slot, ...] = ()
     failures: tuple[Failure, ...] = ()
+    changes: tuple[Change, ...] = ()
     # When each was given up.
     lost_nodes: dict[str, float] = field(default_factory=dict)
     # Nodes whose end is announced, and which would take new pods all the same.

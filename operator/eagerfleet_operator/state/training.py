@@ -1,6 +1,6 @@
 """What the record keeps about a script's steps, and about the state that its workers hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from eagerfleet_proto.stubs.control_pb2 import HeldState
@@ -45,7 +45,27 @@ class Goodput:
     """The time since the first step, and how much of it was lost."""
 
     started_at: float
-    seconds_lost: float = 0.0
+    # By the reason of what stopped the training.
+    lost: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def seconds_lost(self) -> float:
+        """To all causes."""
+        return sum(self.lost.values())
+
+    def less(self, reason: str, seconds: float) -> Self:
+        """With so much more lost."""
+        return replace(self, lost=self.lost | {reason: self.lost.get(reason, 0.0) + seconds}) if seconds else self
+
+
+@dataclass(frozen=True, slots=True)
+class LastStep:
+    """How far training had come when its tasks ended."""
+
+    step: int
+    seconds: float
+    # When that was known.
+    time: float
 
 
 @dataclass(frozen=True, slots=True)

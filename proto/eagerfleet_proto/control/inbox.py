@@ -1,6 +1,7 @@
 """The socket on which a program tells its agent about itself. Each datagram is one JSON object."""
 
 HAS_STATE = "hasState"
+STEP = "step"
 MAX_DATAGRAM_BYTES = 4096
 
 

@@ -139,14 +139,46 @@ class Resume(_message.Message):
     def __init__(self, lineage: _Optional[str] = ..., state: _Optional[_Union[HeldState, _Mapping]] = ..., donor: _Optional[str] = ..., donor_address: _Optional[str] = ..., is_for_all: bool = ..., relay: _Optional[str] = ..., folder: _Optional[str] = ..., reads_folder: bool = ..., writes_folder: bool = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("step", "time", "step_seconds")
+    __slots__ = ("step", "time", "step_seconds", "saved_step")
     STEP_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SAVED_STEP_FIELD_NUMBER: _ClassVar[int]
     step: int
     time: float
     step_seconds: float
-    def __init__(self, step: _Optional[int] = ..., time: _Optional[float] = ..., step_seconds: _Optional[float] = ...) -> None: ...
+    saved_step: int
+    def __init__(self, step: _Optional[int] = ..., time: _Optional[float] = ..., step_seconds: _Optional[float] = ..., saved_step: _Optional[int] = ...) -> None: ...
+
+class Stack(_message.Message):
+    __slots__ = ("thread", "frames")
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    thread: str
+    frames: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, thread: _Optional[str] = ..., frames: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Stacks(_message.Message):
+    __slots__ = ("threads", "samples", "trouble")
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    threads: _containers.RepeatedCompositeFieldContainer[Stack]
+    samples: _containers.RepeatedCompositeFieldContainer[Stack]
+    trouble: str
+    def __init__(self, threads: _Optional[_Iterable[_Union[Stack, _Mapping]]] = ..., samples: _Optional[_Iterable[_Union[Stack, _Mapping]]] = ..., trouble: _Optional[str] = ...) -> None: ...
+
+class Activity(_message.Message):
+    __slots__ = ("cpu", "memory_bytes", "idle_seconds", "tail")
+    CPU_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
+    cpu: float
+    memory_bytes: int
+    idle_seconds: float
+    tail: str
+    def __init__(self, cpu: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., tail: _Optional[str] = ...) -> None: ...
 
 class Training(_message.Message):
     __slots__ = ("first", "previous", "held", "trouble", "unable", "fell_back", "fell_back_in", "following")
@@ -262,7 +294,7 @@ class FollowRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Exit(_message.Message):
-    __slots__ = ("number", "attempt", "code", "kind", "message", "last_lines", "time", "is_unprompted")
+    __slots__ = ("number", "attempt", "code", "kind", "message", "last_lines", "time", "is_unprompted", "exception")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         EXITED: _ClassVar[Exit.Kind]
@@ -281,6 +313,7 @@ class Exit(_message.Message):
     LAST_LINES_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     IS_UNPROMPTED_FIELD_NUMBER: _ClassVar[int]
+    EXCEPTION_FIELD_NUMBER: _ClassVar[int]
     number: int
     attempt: int
     code: int
@@ -289,10 +322,11 @@ class Exit(_message.Message):
     last_lines: str
     time: float
     is_unprompted: bool
-    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ..., is_unprompted: bool = ...) -> None: ...
+    exception: str
+    def __init__(self, number: _Optional[int] = ..., attempt: _Optional[int] = ..., code: _Optional[int] = ..., kind: _Optional[_Union[Exit.Kind, str]] = ..., message: _Optional[str] = ..., last_lines: _Optional[str] = ..., time: _Optional[float] = ..., is_unprompted: bool = ..., exception: _Optional[str] = ...) -> None: ...
 
 class AgentReport(_message.Message):
-    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure", "stopped_epoch", "has_state", "training", "progress")
+    __slots__ = ("agent_address", "address", "is_warm", "incarnation", "epoch", "settled_epoch", "is_leaving", "exits", "reached", "unreached", "engine_pid", "attempt", "has_copies", "pauses", "exposure", "stopped_epoch", "has_state", "training", "progress", "activity", "stall")
     AGENT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     IS_WARM_FIELD_NUMBER: _ClassVar[int]
@@ -312,6 +346,8 @@ class AgentReport(_message.Message):
     HAS_STATE_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    STALL_FIELD_NUMBER: _ClassVar[int]
     agent_address: str
     address: str
     is_warm: bool
@@ -331,7 +367,9 @@ class AgentReport(_message.Message):
     has_state: bool
     training: Training
     progress: Progress
-    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ..., stopped_epoch: _Optional[int] = ..., has_state: bool = ..., training: _Optional[_Union[Training, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    activity: Activity
+    stall: Stack
+    def __init__(self, agent_address: _Optional[str] = ..., address: _Optional[str] = ..., is_warm: bool = ..., incarnation: _Optional[int] = ..., epoch: _Optional[int] = ..., settled_epoch: _Optional[int] = ..., is_leaving: bool = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., unreached: _Optional[_Iterable[str]] = ..., engine_pid: _Optional[int] = ..., attempt: _Optional[int] = ..., has_copies: bool = ..., pauses: _Optional[int] = ..., exposure: _Optional[str] = ..., stopped_epoch: _Optional[int] = ..., has_state: bool = ..., training: _Optional[_Union[Training, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., activity: _Optional[_Union[Activity, _Mapping]] = ..., stall: _Optional[_Union[Stack, _Mapping]] = ...) -> None: ...
 
 class Sighting(_message.Message):
     __slots__ = ("member", "contact", "report", "is_late", "is_suspect")
@@ -408,7 +446,7 @@ class Roster(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., update: _Optional[_Union[MembershipUpdate, _Mapping]] = ..., members: _Optional[_Iterable[str]] = ..., next_serial: _Optional[int] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("status", "scale", "replace", "id")
+    __slots__ = ("status", "scale", "replace", "stacks", "previous_log", "id")
     class Scale(_message.Message):
         __slots__ = ("job", "replicas")
         JOB_FIELD_NUMBER: _ClassVar[int]
@@ -424,17 +462,37 @@ class Request(_message.Message):
         index: int
         def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ...) -> None: ...
     class Status(_message.Message):
-        __slots__ = ()
-        def __init__(self) -> None: ...
+        __slots__ = ("activities",)
+        class ActivitiesEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: Activity
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Activity, _Mapping]] = ...) -> None: ...
+        ACTIVITIES_FIELD_NUMBER: _ClassVar[int]
+        activities: _containers.MessageMap[str, Activity]
+        def __init__(self, activities: _Optional[_Mapping[str, Activity]] = ...) -> None: ...
+    class Stacks(_message.Message):
+        __slots__ = ("tasks", "seconds")
+        TASKS_FIELD_NUMBER: _ClassVar[int]
+        SECONDS_FIELD_NUMBER: _ClassVar[int]
+        tasks: _containers.RepeatedScalarFieldContainer[str]
+        seconds: float
+        def __init__(self, tasks: _Optional[_Iterable[str]] = ..., seconds: _Optional[float] = ...) -> None: ...
     STATUS_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_LOG_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     status: Request.Status
     scale: Request.Scale
     replace: Request.Replace
+    stacks: Request.Stacks
+    previous_log: str
     id: int
-    def __init__(self, status: _Optional[_Union[Request.Status, _Mapping]] = ..., scale: _Optional[_Union[Request.Scale, _Mapping]] = ..., replace: _Optional[_Union[Request.Replace, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, status: _Optional[_Union[Request.Status, _Mapping]] = ..., scale: _Optional[_Union[Request.Scale, _Mapping]] = ..., replace: _Optional[_Union[Request.Replace, _Mapping]] = ..., stacks: _Optional[_Union[Request.Stacks, _Mapping]] = ..., previous_log: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("json", "refusal", "id")

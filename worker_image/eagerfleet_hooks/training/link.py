@@ -26,6 +26,7 @@ class Link:
             raise ConnectionRefusedError("another process of this command trains already")
         connection.settimeout(None)
         self.begin = begin
+        self.saved_step = 0
         with open(begin.progress_path, "r+b") as file:
             self._progress = mmap.mmap(file.fileno(), channel.PROGRESS.size)
 
@@ -42,7 +43,7 @@ class Link:
 
     def note_step(self, step: int) -> None:
         """Tells the agent of a finished step, without waking it."""
-        channel.PROGRESS.pack_into(self._progress, 0, step, time.time())
+        channel.PROGRESS.pack_into(self._progress, 0, step, time.time(), self.saved_step)
 
 
 def _connect() -> socket.socket:

@@ -108,7 +108,10 @@ class Session:
             if self._recorder:
                 self._recorder.journal.note_save()
         with self._nested():
-            return run()
+            result = run()
+        if self._link:
+            self._link.saved_step = self._step
+        return result
 
     def around_connect(self, run: Callable[[], None]) -> None:
         """Connects a ParameterServerStrategy, whose tasks are repaired from then on if the agent allows it."""

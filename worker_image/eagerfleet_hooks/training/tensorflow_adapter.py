@@ -151,23 +151,14 @@ def install(listener: Listener) -> None:
     def connecting(connect: Any, *args: Any, **kwargs: Any) -> None:
         listener.around_connect(functools.partial(connect, *args, **kwargs))
 
+    _watch_saves(listener)
     if listener.holds_state:
         patch(parameter_server_strategy_v2.ParameterServerStrategyV2, "_connect_to_cluster", connecting)
         _install_for_replay(listener)
     patch(context.Context, "call_function", calling)
 
 
-def _install_for_replay(listener: Listener) -> None:
-    def reducing(reduce: Any, strategy: Any, reduce_op: Any, value: Any, axis: Any) -> Any:
-        run = functools.partial(reduce, strategy, reduce_op, value, axis)
-        return listener.around_reduce(run, value) if context.executing_eagerly() else run()
-
-    def reading(read: Any, resource: Any, *args: Any, **kwargs: Any) -> Any:
-        tag = tag_of(resource)
-        if tag and tag.is_stale and context.executing_eagerly():
-            listener.on_stale_read(tag)
-        return read(resource, *args, **kwargs)
-
+def _watch_saves(listener: Listener) -> None:
     def writing(write: Any, checkpoint: Any, file_prefix: Any, *args: Any, **kwargs: Any) -> Any:
         run = functools.partial(write, checkpoint, file_prefix, *args, **kwargs)
         is_plain = context.executing_eagerly() and isinstance(file_prefix, (str, os.PathLike))
@@ -184,12 +175,25 @@ def _install_for_replay(listener: Listener) -> None:
         skip = functools.partial(_skip_save, manager.checkpoint, manager._prefix, checkpoint_number)
         return listener.around_save(os.path.join(manager.directory, "checkpoint"), run, skip)
 
-    patch(distribute_lib.StrategyBase, "reduce", reducing)
-    for name in ("read_variable_op", "resource_gather", "resource_gather_nd"):
-        patch(gen_resource_variable_ops, name, reading)
     patch(tf.train.Checkpoint, "write", writing)
     patch(tf.train.Checkpoint, "save", saving)
     patch(tf.train.CheckpointManager, "save", managing)
+
+
+def _install_for_replay(listener: Listener) -> None:
+    def reducing(reduce: Any, strategy: Any, reduce_op: Any, value: Any, axis: Any) -> Any:
+        run = functools.partial(reduce, strategy, reduce_op, value, axis)
+        return listener.around_reduce(run, value) if context.executing_eagerly() else run()
+
+    def reading(read: Any, resource: Any, *args: Any, **kwargs: Any) -> Any:
+        tag = tag_of(resource)
+        if tag and tag.is_stale and context.executing_eagerly():
+            listener.on_stale_read(tag)
+        return read(resource, *args, **kwargs)
+
+    patch(distribute_lib.StrategyBase, "reduce", reducing)
+    for name in ("read_variable_op", "resource_gather", "resource_gather_nd"):
+        patch(gen_resource_variable_ops, name, reading)
     for name in ("iterator_get_next", "iterator_get_next_as_optional"):
         patch(gen_dataset_ops, name, _counting_draws)
     patch(random_seed, "get_seed", _noting_seed)

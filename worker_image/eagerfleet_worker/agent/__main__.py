@@ -11,7 +11,7 @@ from google.protobuf import json_format
 
 from eagerfleet_proto.control import tokens, variables
 from eagerfleet_proto.control.version import PROTOCOL
-from eagerfleet_proto.stubs.control_pb2 import AgentConfig
+from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stacks
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.tasks import forever, race
@@ -45,15 +45,22 @@ async def serve(state: State, runner: Runner) -> None:
     """Does all of the agent's networking. Returns when the member is fenced, or `run` is gone."""
     # The engine is started first, and loads its libraries while we load gRPC.
     await state.until(lambda: state.report.engine_pid or state.report.exits or runner.config.engine == "command")
+    from eagerfleet_worker.agent.activity import report_activity
     from eagerfleet_worker.agent.forwarder import forward
     from eagerfleet_worker.agent.isolation import pause_when_cut_off
     from eagerfleet_worker.agent.network import Access, take_part
+
+    async def read_stacks(seconds: float) -> Stacks:
+        from eagerfleet_worker.agent.runners.stacks import StackReader
+
+        return await StackReader(runner.children, config).read(state.report.engine_pid, seconds)
 
     config, env = runner.config, os.environ
     listen = f"{runner.host}:0" if config.is_local else f"[::]:{config.agent_port}"
     access = Access(env[variables.ADDRESS], env[variables.TOKEN], env[variables.IDENTITY])
     await race(
-        take_part(state, access, runner.host, listen, config.health_port),
+        take_part(state, access, runner.host, listen, config.health_port, None if config.is_sidecar else read_stacks),
+        report_activity(state, runner),
         pause_when_cut_off(state, runner),
         runner.follow_callers(),
         forward(state, is_local=config.is_local, binds_own_port=config.is_stable),

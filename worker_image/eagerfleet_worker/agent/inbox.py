@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from eagerfleet_proto.control import inbox
 from eagerfleet_runtime.tasks import forever
+from eagerfleet_worker.agent.beats import Beats
 from eagerfleet_worker.agent.state import State
 
 CREDENTIALS = struct.Struct("iII")
@@ -17,7 +18,7 @@ CREDENTIALS = struct.Struct("iII")
 
 async def hear_program(state: State, *, is_local: bool) -> NoReturn:
     """Takes each message into the agent's report. In a pod every sender is the user's; locally only our own user."""
-    loop = asyncio.get_running_loop()
+    loop, beats = asyncio.get_running_loop(), Beats(state)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         listener.bind(inbox.address_of(state.member))
@@ -28,7 +29,10 @@ async def hear_program(state: State, *, is_local: bool) -> NoReturn:
             )
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 if state.task and (not is_local or CREDENTIALS.unpack(sender)[1] == os.geteuid()):
-                    state.say(has_state=bool(json.loads(data)[inbox.HAS_STATE]))
+                    if inbox.STEP in (message := json.loads(data)):
+                        beats.hear(message[inbox.STEP])
+                    else:
+                        state.say(has_state=bool(message[inbox.HAS_STATE]))
 
         loop.add_reader(listener, read)
         try:

@@ -10,7 +10,7 @@ from eagerfleet_proto import rpc
 from eagerfleet_runtime import tls
 from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.peers import Peers
-from eagerfleet_worker.agent.service import Service
+from eagerfleet_worker.agent.service import ReadStacks, Service
 from eagerfleet_worker.agent.state import State
 from eagerfleet_worker.agent.state_keeper import fetch_states, state_handler
 from eagerfleet_worker.agent.uplink import Uplink
@@ -33,13 +33,15 @@ def is_ready(state: State) -> bool:
     return state.report.settled_epoch >= state.report.epoch if state.task else state.report.is_warm
 
 
-async def take_part(state: State, access: Access, host: str, listen: str, health_port: int = 0) -> None:
+async def take_part(
+    state: State, access: Access, host: str, listen: str, health_port: int = 0, read_stacks: ReadStacks | None = None
+) -> None:
     """Serves, attends and probes. Returns when this member is fenced."""
     token, report = access.token, state.report
     health = health_handler(
         {"ready": lambda: is_ready(state), "started": lambda: report.incarnation, "member": lambda: not report.pauses}
     )
-    handlers: Sequence[grpc.GenericRpcHandler] = [health, state_handler(state), *Service(token).handlers()]
+    handlers: Sequence[grpc.GenericRpcHandler] = [health, state_handler(state), *Service(token, read_stacks).handlers()]
     server = grpc.aio.server(handlers=handlers, options=rpc.SERVER_OPTIONS)
     state.say(agent_address=rpc.join_address(host, server.add_secure_port(listen, tls.presenting(access.identity))))
     if health_port:

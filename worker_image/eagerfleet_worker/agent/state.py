@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from eagerfleet_proto.control.membership import Membership, Task
-from eagerfleet_proto.stubs.control_pb2 import AgentReport, HeldState, Neighbourhood, Notice, Slot, Training
+from eagerfleet_proto.stubs.control_pb2 import Activity, AgentReport, HeldState, Neighbourhood, Notice, Slot, Training
 from eagerfleet_runtime.tasks import woken
 from eagerfleet_worker.agent.memory_file import MemoryFile
 
@@ -29,6 +29,8 @@ class State:
         # When something on another node was last heard, on the monotonic clock.
         self.in_touch_at = time.monotonic()
         self.report = AgentReport()
+        # The latest, until it has been sent.
+        self.activity: Activity | None = None
         # The state that `report.training.held` names.
         self.held: MemoryFile | None = None
         # Where the program follows the membership itself: the latest epoch that it has taken up.
@@ -53,6 +55,11 @@ class State:
     def failure_timeout(self) -> float:
         """The Cluster's, in seconds."""
         return self.membership.settings.failure_timeout
+
+    @property
+    def progress_seconds(self) -> float:
+        """How often steps are reported. Locally that is cheap, and in a large Cluster all share one operator."""
+        return (2.0 if self.slot and self.slot.node else 0.25) + 0.008 * len(self.membership.slots)
 
     def receive(self, notice: Notice) -> None:
         """Takes in a notice from the coordinator."""
@@ -81,6 +88,12 @@ class State:
             if not changed.keys() <= ACKNOWLEDGEMENTS:
                 self.has_news.set()
             self.announce()
+
+    def tell(self, activity: Activity) -> None:
+        """Has the activity sent as the next heartbeat."""
+        activity.tail = activity.tail or (self.activity.tail if self.activity else "")
+        self.activity = activity
+        self.has_said.set()
 
     def say_of_training(self, **fields: Any) -> None:
         """Changes that part of the report."""

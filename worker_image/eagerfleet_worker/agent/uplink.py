@@ -76,8 +76,12 @@ class Uplink:
             while True:
                 state.has_said.clear()
                 state.has_news.clear()
-                report, sent = (state.report if state.version != sent else AgentReport()), state.version
-                await call.write(report)
+                is_changed, sent = state.version != sent, state.version
+                if is_changed:
+                    await call.write(state.report)
+                activity, state.activity = state.activity, None
+                if activity or not is_changed:
+                    await call.write(AgentReport(activity=activity))
                 await self._next_turn()
         # A write does not say why the call ended. The reader will.
         await forever()

@@ -16,6 +16,7 @@ from eagerfleet_runtime.tasks import forever, race, tick, woken
 from eagerfleet_worker.coordinator.callers import Callers, host_of
 from eagerfleet_worker.coordinator.coordination.operator_line import OperatorLine
 from eagerfleet_worker.coordinator.feed import Feed
+from eagerfleet_worker.coordinator.insight import Insight
 from eagerfleet_worker.coordinator.presence import Presence
 
 MAX_FOLLOWERS = 8192
@@ -36,6 +37,7 @@ class Coordinator:
         self.followers = 0
         self._key = key
         self._callers = Callers()
+        self._insight = Insight(key)
         self._line = line
         line.on_news = self._tell_operator
         self._on_membership = on_membership
@@ -117,6 +119,8 @@ class Coordinator:
                     is_oversized = True
                     break
                 self.presence.hear(member, report, wake)
+                if report.HasField("activity"):
+                    self._insight.hear(self.feed.membership, member, report.activity)
                 if is_first and member not in self.feed.membership.holders:
                     self._has_new_standby.set()
                 is_first = False
@@ -224,6 +228,7 @@ class Coordinator:
         self.presence.admit(roster)
         self._line.hear_record(roster.ledger)
         for member in before - self.presence.admitted:
+            self._insight.forget(member)
             if member in self._attending:
                 self._attending[member].set()
         membership = self.feed.membership.apply(roster.update)
@@ -240,7 +245,13 @@ class Coordinator:
 
     async def _ask(self, request: pb.Request, context: Any) -> pb.Answer:
         if tokens.is_member(await self._caller(context)) and not request.HasField("status"):
-            await context.abort(Code.PERMISSION_DENIED, "a member's token cannot scale or replace")
+            await context.abort(Code.PERMISSION_DENIED, "a member's token can ask only for status")
+        if request.HasField("stacks"):
+            return await self._insight.stacks(self.feed.membership, request.stacks)
+        if request.HasField("previous_log"):
+            return self._insight.previous_log(self.feed.membership, request.previous_log)
+        if request.HasField("status"):
+            request.status.CopyFrom(pb.Request.Status(activities=self._insight.activities))
         if len(self._answers) >= MAX_OPEN_REQUESTS:
             await context.abort(Code.RESOURCE_EXHAUSTED, f"{MAX_OPEN_REQUESTS} requests are waiting already")
         answer = pb.Answer()

@@ -7,7 +7,7 @@ from typing import Any
 from eagerfleet_operator.control.members import agent_config, encode_config
 from eagerfleet_operator.kube.objects.owner import INDEX, JOB, ROLE, Owner, job_label
 from eagerfleet_operator.kube.objects.secret_sources import secret_sources
-from eagerfleet_operator.spec.model import GROUP, Gang
+from eagerfleet_operator.spec.model import GROUP, SOURCE_KEY, Gang
 from eagerfleet_operator.state.launch import COORDINATOR, Launch
 from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.record import Record
@@ -33,6 +33,7 @@ RESTRICTED = {
 BUNDLE, INJECTED = "/opt/eagerfleet-bundle", "/.eagerfleet"
 INJECTED_PYTHON = [f"{INJECTED}/lib/ld.so", "--library-path", f"{INJECTED}/lib", f"{INJECTED}/python", "-X", "utf8"]
 SCRATCH = "/.eagerfleet-scratch"
+PACKED_SOURCE, WORKSPACE = "/.eagerfleet-source", "/workspace"
 AGENT = ["-P", "-m", "eagerfleet_worker.agent"]
 SERVICE_ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 TERMINATION_LOG = "/dev/termination-log"
@@ -134,6 +135,8 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
         variables.TOKEN: {"secretKeyRef": {"name": member.name, "key": "token"}},
     }
     _set_env(main, access | (launch.env or {}))
+    if launch.source:
+        _unpack_source(pod, main, record.default_image, launch.source)
     config = agent_config(launch)
     config.agent_port, config.metrics_port, config.health_port = ports.AGENT, ports.METRICS, ports.HEALTH
     config.open_ports.extend(_declared_ports(main))
@@ -212,13 +215,28 @@ def _sidecar(pod: Object, image: str) -> Object:
 def _inject(pod: Object, main: Object, image: str, *, with_numpy: bool) -> None:
     parts = [f"{BUNDLE}/{part}/." for part in (["agent", "numpy"] if with_numpy else ["agent"])]
     copier = _our_container(pod, "eagerfleet-inject", image, ["cp", "-R", *parts, INJECTED])
-    # With the task's own resources, neither the pod's scheduling nor its quality of service changes.
-    copier["resources"] = {
+    copier["resources"] = _resources_like(main)
+    copier["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet", INJECTED)]
+
+
+def _unpack_source(pod: Object, main: Object, image: str, secret: str) -> None:
+    # The task may run as another user, who should be able to write there.
+    command = ["sh", "-c", f"umask 0 && exec tar -xzmf {PACKED_SOURCE}/{SOURCE_KEY} --no-same-owner -C {WORKSPACE}"]
+    unpacker = _our_container(pod, "eagerfleet-source", image, command)
+    unpacker["resources"] = _resources_like(main)
+    packed = {"name": "eagerfleet-source", "mountPath": PACKED_SOURCE}
+    unpacker["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet-workspace", WORKSPACE), packed]
+    pod["volumes"].append({"name": packed["name"], "secret": {"secretName": secret}})
+    main.setdefault("workingDir", WORKSPACE)
+
+
+def _resources_like(main: Object) -> Object:
+    """For an init container. With the task's own, neither the pod's scheduling nor its quality of service changes."""
+    return {
         kind: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
         for kind, amounts in main.get("resources", {}).items()
         if kind in ("requests", "limits") and isinstance(amounts, dict)
     }
-    copier["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet", INJECTED)]
 
 
 def _mount_empty_dir(pod: Object, container: Object, name: str, path: str) -> Object:

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from eagerfleet_runtime import processes
 from eagerfleet_worker.agent.guard.port_guard import PortGuard
+from eagerfleet_worker.agent.memory_file import MemoryFile
 from eagerfleet_worker.agent.runners.output import Output
 
 
@@ -27,8 +30,8 @@ class Child:
 class Children:
     """Starts processes whose output goes through the agent."""
 
-    def __init__(self) -> None:
-        self.output = Output()
+    def __init__(self, *, is_local: bool) -> None:
+        self.output = Output(ends_progress_bars=not is_local)
         self.guard: PortGuard | None = None
         self._reaper = processes.Reaper()
 
@@ -54,6 +57,19 @@ class Children:
             code.set_result(127 if isinstance(error, FileNotFoundError) else 126)
             return Child(0, code)
         return Child(process.pid, self._reaper.watch(process))
+
+    async def capture(self, command: Sequence[str], seconds: float) -> tuple[int, str]:
+        """Runs a helper of the agent's own, and returns its exit code and its output."""
+        output = MemoryFile()
+        process = subprocess.Popen(
+            command, env={}, stdin=subprocess.DEVNULL, stdout=output.fileno(), stderr=subprocess.STDOUT
+        )
+        code = self._reaper.watch(process)
+        try:
+            return await asyncio.wait_for(asyncio.shield(code), seconds), Path(output.path).read_text(errors="replace")
+        finally:
+            if not code.done():
+                os.kill(process.pid, signal.SIGKILL)
 
     async def end_all(self, apart_from: int | None = None) -> None:
         """Kills every descendant, or all but one, and waits for their death."""

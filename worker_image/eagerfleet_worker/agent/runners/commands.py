@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from eagerfleet_proto.control import variables
-from eagerfleet_proto.stubs.control_pb2 import AgentConfig
+from eagerfleet_proto.control.frames import library_of
+from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stack
 from eagerfleet_proto.tensorflow.serverdef import tf_config
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import background, forever, race, tick
@@ -19,6 +20,7 @@ from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.runners.base import End, Runner, ended_with, hung, new_incarnation
 from eagerfleet_worker.agent.runners.children import Child, Children
 from eagerfleet_worker.agent.runners.hooks import Hooks, variables_for
+from eagerfleet_worker.agent.runners.stacks import StackReader, traceable
 from eagerfleet_worker.agent.runners.turns import await_turn, superseded, told_to_stop
 from eagerfleet_worker.agent.state import State
 
@@ -26,6 +28,8 @@ log = logging.getLogger(__name__)
 
 PORT_SECONDS = 10.0
 EXIT_POLL_SECONDS = 0.01
+# Of `progressTimeout`. Its stack is read this early, since a peer that times out first has it killed.
+STALL_SHARE, STALL_FRAMES = 0.6, 24
 
 
 class Command(Runner):
@@ -73,7 +77,7 @@ class Command(Runner):
                 self.group = None
 
     async def _run(self, pid: int, hooks: Hooks | None) -> End | None:
-        end: End | None = await race(self._exit(), self.frozen(pid), self._stuck(), told_to_stop(self.state))
+        end: End | None = await race(self._exit(), self.frozen(pid), self._stuck(pid), told_to_stop(self.state))
         if end:
             return end
         deadline = Deadline(self.config.grace_period)
@@ -100,13 +104,13 @@ class Command(Runner):
                 await asyncio.sleep(EXIT_POLL_SECONDS)
 
     async def _start(self, env: dict[str, str]) -> int:
-        self._child = self.children.start(self.argv, self.env | env)
+        self._child = self.children.start(traceable(self.argv, self.config), self.env | env)
         return self._child.pid
 
     async def _exit(self) -> End:
         return ended_with(await self._child.exit())
 
-    async def _stuck(self) -> End:
+    async def _stuck(self, pid: int) -> End:
         limit, output, idle, last = self.config.progress_timeout, self.children.output, 0.0, None
         if not limit:
             await forever()
@@ -115,8 +119,20 @@ class Command(Runner):
             signs = (output.last_at, _modified_at(self.env[variables.BEAT_FILE]))
             # A program that waits for the reader of its output, or that we have paused, does not hang.
             is_idle = signs == last and not output.is_copying and not self.state.is_paused
+            was_stalled = idle >= STALL_SHARE * limit
             idle, last = (idle + passed if is_idle else 0.0), signs
+            if was_stalled != (idle >= STALL_SHARE * limit):
+                self.state.say(stall=None if was_stalled else await self._main_stack(pid))
+        if frames := self.state.report.stall.frames:
+            log.warning("the command hangs at:\n  %s", "\n  ".join(frames))
         return hung(f"made no progress for {limit:g} s")
+
+    async def _main_stack(self, pid: int) -> Stack | None:
+        threads = (await StackReader(self.children, self.config).read(pid)).threads
+        if not threads:
+            return None
+        *outer, innermost = threads[0].frames or [""]
+        return Stack(frames=[*[each for each in outer if not library_of(each)][-STALL_FRAMES:], innermost])
 
 
 def _modified_at(path: str) -> int:

@@ -21,7 +21,6 @@ from eagerfleet_worker.agent.runners.roster import send_rosters
 from eagerfleet_worker.agent.state import State
 
 STARTUP = str(Path(channel.__file__).with_name("startup"))
-REPORT_SECONDS = 2.0
 HAND_OVER_SECONDS = 120.0
 POLL_SECONDS = 0.005
 MAX_TEXT = 500
@@ -199,12 +198,12 @@ class Hooks:
 
     async def _report_progress(self) -> NoReturn:
         while True:
-            await asyncio.sleep(REPORT_SECONDS)
+            await asyncio.sleep(self._state.progress_seconds)
             self._read_progress()
 
     def _read_progress(self) -> Progress | None:
         """Takes the latest step into the report. None if this program has made none."""
-        step, ended = channel.PROGRESS.unpack(os.pread(self._progress.fileno(), channel.PROGRESS.size, 0))
+        step, ended, saved = channel.PROGRESS.unpack(os.pread(self._progress.fileno(), channel.PROGRESS.size, 0))
         report = self._state.report
         last = report.progress
         if ended and ended != last.time:
@@ -213,7 +212,7 @@ class Hooks:
                 if self._has_reported and step > last.step
                 else last.step_seconds
             )
-            self._state.say(progress=Progress(step=step, time=ended, step_seconds=seconds))
+            self._state.say(progress=Progress(step=step, time=ended, step_seconds=seconds, saved_step=saved))
             self._has_reported = True
         return report.progress if ended else None
 

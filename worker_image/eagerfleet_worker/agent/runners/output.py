@@ -19,6 +19,9 @@ CHUNK_BYTES = 1 << 16
 DRAIN_SECONDS = 2.0
 # Output is passed on in whole lines, so that the agent's log does not land inside one. A progress bar cannot wait.
 UNFINISHED_LINE_SECONDS = 0.05
+# A container's log holds whole lines only, so there a progress bar is ended this often.
+PROGRESS_BAR_SECONDS = 2.0
+RECENT_BYTES = 16 << 10
 
 
 def last_lines_of(tail: str) -> str:
@@ -31,13 +34,18 @@ class _Stream:
     target: int
     unfinished: bytes = b""
     due: Deadline | None = None
+    # When the progress bar that is being drawn is ended.
+    bar_due: Deadline | None = None
 
 
 class Output:
     """The pipes that an engine gets as its standard output and error."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, ends_progress_bars: bool) -> None:
         self.last_at = time.monotonic()
+        # The end of the output of all engines so far.
+        self.recent = b""
+        self._ends_progress_bars = ends_progress_bars
         # True for long only while the reader of our own output pauses.
         self.is_copying = False
         self._tail = b""
@@ -71,14 +79,25 @@ class Output:
             self.last_at = time.monotonic()
             self.is_copying = False
 
+    def _with_bar_ended(self, stream: _Stream, data: bytes) -> bytes:
+        if data.endswith(b"\n") or not self._ends_progress_bars:
+            stream.bar_due = None
+        elif b"\r" in data and not stream.bar_due:
+            stream.bar_due = Deadline(PROGRESS_BAR_SECONDS)
+        elif stream.bar_due and stream.bar_due.has_passed:
+            stream.bar_due = None
+            return data + b"\n"
+        return data
+
     def _pass_on(self, stream: _Stream, data: bytes) -> None:
-        self._tail = (self._tail + data)[-KEPT_BYTES:]
+        if data:
+            self._tail, self.recent = (self._tail + data)[-KEPT_BYTES:], (self.recent + data)[-RECENT_BYTES:]
         data = stream.unfinished + data
         end = data.rfind(b"\n") + 1
         if not end and stream.due and (stream.due.has_passed or len(data) > CHUNK_BYTES):
             end = len(data)
         if end:
-            ready, stream.due = memoryview(data)[:end], None
+            ready, stream.due = memoryview(self._with_bar_ended(stream, data[:end])), None
             with logs.standard_error().writing, contextlib.suppress(OSError):
                 while ready:
                     ready = ready[os.write(stream.target, ready) :]

@@ -11,6 +11,7 @@ from eagerfleet_worker.agent.runners.base import SIGKILL_CODE, End, Runner
 from eagerfleet_worker.agent.runners.children import Children
 from eagerfleet_worker.agent.runners.masking import masked
 from eagerfleet_worker.agent.runners.output import last_lines_of
+from eagerfleet_worker.agent.runners.tracebacks import exception_in
 from eagerfleet_worker.agent.runners.turns import confirm_stop
 from eagerfleet_worker.agent.state import State
 
@@ -31,7 +32,7 @@ class NeverStartedError(Exception):
 
 def make_runner(state: State, config: AgentConfig, host: str, argv: Sequence[str]) -> Runner:
     """The runner for this configuration. Only its own module is imported, since start-up time is recovery time."""
-    children = Children()
+    children = Children(is_local=config.is_local)
     if config.engine != "command":
         from eagerfleet_worker.agent.runners.servers import NumpyServer, TensorFlowServer
 
@@ -78,13 +79,15 @@ class Supervisor:
                 await self._back_off()
 
     def _record(self, end: End, tail: str) -> None:
+        tail = masked(tail, self._runner.config.secrets, self._runner.env)
         record = Exit(
             number=self._exits[-1].number + 1 if self._exits else 1,
             attempt=self._state.report.attempt,
             code=end.code,
             kind=end.kind,
             message=f"its {self._runner.noun} {end.how}",
-            last_lines=last_lines_of(masked(tail, self._runner.config.secrets, self._runner.env)),
+            last_lines=last_lines_of(tail),
+            exception=exception_in(tail) if end.code and end.kind != Exit.HUNG else "",
             time=time.time(),
             is_unprompted=end.is_unprompted,
         )
