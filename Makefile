@@ -8,8 +8,10 @@ OLDEST_TENSORFLOW := tensorflow-cpu==2.15.1
 LEGACY_KERAS := tf_keras==2.21.0
 # That of users' images, in which the hooks run.
 OLDEST_PYTHON := 3.8
+# Only for the tests of users' scripts.
+FRAMEWORKS := torch==2.13.0 jax==0.10.2
 
-.PHONY: demo test integration api e2e soak lint types generate constraints
+.PHONY: demo test integration api e2e soak lint workflows types generate constraints
 
 demo: .venv/installed
 	$(BIN)/eagerfleet demo
@@ -17,16 +19,16 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 3
 
-integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python
+integration: .venv/installed .venv-oldest/installed .python-oldest/bin/python .venv-frameworks/installed
 	$(BIN)/pytest -n 2 -m "slow and not soak"
 
 api: .venv/installed
 	NODES=0 tools/on-cluster $(BIN)/pytest -m api tests/api
 
-e2e: .venv/installed .prometheus/bin/prometheus
+e2e: .venv/installed .venv-frameworks/installed .programs/installed
 	tools/on-cluster $(BIN)/pytest -m "e2e and not soak" tests/e2e
 
-soak: .venv/installed
+soak: .venv/installed .venv-frameworks/installed .programs/installed
 	$(BIN)/pytest -m "soak and not e2e" --timeout 3600
 	tools/on-cluster $(BIN)/pytest -m "soak and e2e" --timeout 3600 tests/e2e
 
@@ -34,6 +36,9 @@ lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
+
+workflows: .programs/installed
+	.programs/bin/actionlint .github/workflows/*
 
 types: .venv/installed
 	$(BIN)/mypy
@@ -64,5 +69,11 @@ $(UV):
 .python-oldest/bin/python:
 	micromamba create -y -q -p $(CURDIR)/.python-oldest -c conda-forge python=$(OLDEST_PYTHON)
 
-.prometheus/bin/prometheus:
-	micromamba create -y -q -p $(CURDIR)/.prometheus -c conda-forge prometheus
+.venv-frameworks/installed:
+	$(PYTHON) -m venv --clear .venv-frameworks
+	.venv-frameworks/bin/pip install -q $(FRAMEWORKS)
+	touch $@
+
+.programs/installed:
+	micromamba create -y -q -p $(CURDIR)/.programs -c conda-forge actionlint prometheus
+	touch $@

@@ -3,6 +3,7 @@
 The cost is far below the noise of a 20 ms step, so it is taken from steps that do next to nothing.
 """
 
+import contextlib
 import statistics
 import sys
 import tempfile
@@ -41,7 +42,7 @@ SIDES = ("nothing", "trackSteps", "beat")
 
 def main() -> None:
     clusters, programs, seconds = {}, {}, {side: [] for side in SIDES}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         try:
             for side in SIDES:
                 job = {"command": [sys.executable, "-c", SCRIPT, side], "gracePeriod": "0s"}

@@ -80,6 +80,11 @@ spec:
                       maximum: 4096
                       minimum: 0
                       type: integer
+                    minReplicas:
+                      maximum: 4096
+                      minimum: 1
+                      type: integer
+                      description: With no room for more, the job runs with as few tasks as this. By default `replicas`.
                     spares:
                       default: 0
                       description: Warm pods that wait to take a lost task's slot.
@@ -101,6 +106,12 @@ spec:
                       type: array
                       description: 'The program and its arguments; no shell reads them. Without one, `engine: command` runs
                         the command of the template''s container, or else the image''s entrypoint.'
+                    processesPerTask:
+                      maximum: 64
+                      minimum: 1
+                      type: integer
+                      description: 'For `pytorch` and `jax`: how many times each task runs the command at once. By default
+                        1.'
                     env:
                       maxProperties: 256
                       type: object
@@ -201,6 +212,10 @@ spec:
                       : ''numpy'') == ''command'''
                     message: 'applies to `engine: command` only'
                     fieldPath: .finalExitCodes
+                  - rule: '!has(self.processesPerTask) || (has(self.engine) ? self.engine : has(self.command) ? ''command''
+                      : ''numpy'') == ''command'''
+                    message: 'applies to `engine: command` only'
+                    fieldPath: .processesPerTask
                   - rule: '!has(self.fileRoots) || (has(self.engine) ? self.engine : has(self.command) ? ''command'' : ''numpy'')
                       == ''numpy'''
                     message: 'applies to `engine: numpy` only'
@@ -221,6 +236,17 @@ spec:
                       : ''numpy'') == ''command'') || has(self.command) || has(self.template)'
                     message: 'needs a `command`: the agent cannot start, watch or hold back an image''s entrypoint'
                     fieldPath: .progressTimeout
+                  - rule: '!(has(self.minReplicas) && (has(self.engine) ? self.engine : has(self.command) ? ''command'' :
+                      ''numpy'') == ''command'') || has(self.command) || has(self.template)'
+                    message: 'needs a `command`: the agent cannot start, watch or hold back an image''s entrypoint'
+                    fieldPath: .minReplicas
+                  - rule: '!(has(self.processesPerTask) && (has(self.engine) ? self.engine : has(self.command) ? ''command''
+                      : ''numpy'') == ''command'') || has(self.command) || has(self.template)'
+                    message: 'needs a `command`: the agent cannot start, watch or hold back an image''s entrypoint'
+                    fieldPath: .processesPerTask
+                  - rule: '!has(self.minReplicas) || self.minReplicas <= self.replicas'
+                    message: cannot be more than `replicas`
+                    fieldPath: .minReplicas
                   - rule: '!has(self.command) || size(self.command) == 0 || self.command[0] != '''''
                     message: the program's name is empty
                     fieldPath: .command
@@ -233,6 +259,14 @@ spec:
                 x-kubernetes-validations:
                 - rule: self.all(name, name.matches('^[A-Za-z][A-Za-z0-9_]{0,62}$'))
                   message: a job's name is a letter and then up to 62 letters, digits or underscores
+              framework:
+                default: tensorflow
+                description: 'Whose variables commands get. `pytorch` and `jax` imply `restartScope: Cluster`.'
+                enum:
+                - tensorflow
+                - pytorch
+                - jax
+                type: string
               failureTimeout:
                 default: 10s
                 description: How long a task may be silent before it counts as lost.
@@ -253,12 +287,17 @@ spec:
                 minimum: 0
                 type: integer
               restartScope:
-                default: Task
-                description: With `Cluster`, all commands restart together whenever membership changes.
+                description: With `Cluster`, all commands restart together whenever membership changes. By default `Task`.
                 enum:
                 - Task
                 - Cluster
                 type: string
+              resizeDelay:
+                maxLength: 48
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                type: string
+                description: 'For jobs with `minReplicas`: how long a slot stays empty before the job shrinks, and the least
+                  time from a resize to the next growth. By default `30s`.'
               recoverFrom:
                 default: Checkpoint
                 description: With `Memory`, a mirrored script that restarts catches up to the last step that its workers held,
@@ -388,9 +427,25 @@ spec:
               message: a Cluster has at most 4096 tasks
               fieldPath: .jobs
             - rule: 'self.jobs.map(name, self.jobs[name].replicas).sum() <= 512 || !(has(self.addressing) ? self.addressing
-                == ''Stable'' : self.restartScope == ''Task'' && self.jobs.exists(name, (has(self.jobs[name].engine) ? self.jobs[name].engine
-                : has(self.jobs[name].command) ? ''command'' : ''numpy'') == ''command''))'
+                == ''Stable'' : (has(self.restartScope) ? self.restartScope == ''Task'' : self.framework == ''tensorflow'')
+                && self.jobs.exists(name, (has(self.jobs[name].engine) ? self.jobs[name].engine : has(self.jobs[name].command)
+                ? ''command'' : ''numpy'') == ''command''))'
               message: 'stable addressing allows at most 512 tasks; set `addressing: Direct`'
+              fieldPath: .jobs
+            - rule: 'self.framework == ''tensorflow'' || self.jobs.exists(name, (has(self.jobs[name].engine) ? self.jobs[name].engine
+                : has(self.jobs[name].command) ? ''command'' : ''numpy'') == ''command'')'
+              message: '`pytorch` and `jax` need a job with a `command`'
+              fieldPath: .framework
+            - rule: 'self.framework == ''tensorflow'' || !(has(self.restartScope) ? self.restartScope == ''Task'' : self.framework
+                == ''tensorflow'')'
+              message: '`pytorch` and `jax` cannot take a single task back, so it must be `Cluster`, or left out'
+              fieldPath: .restartScope
+            - rule: self.framework == 'tensorflow' || !(self.trackSteps || self.recoverFrom == 'Memory')
+              message: '`recoverFrom: Memory` and `trackSteps` are for `tensorflow` only; others can call `eagerfleet.beat(step)`'
+              fieldPath: .framework
+            - rule: '!(self.framework == ''tensorflow'') || self.jobs.all(name, !has(self.jobs[name].processesPerTask) ||
+                self.jobs[name].processesPerTask == 1)'
+              message: '`processesPerTask` applies to `framework: pytorch` and `jax` only'
               fieldPath: .jobs
             - rule: duration(self.failureTimeout) >= duration('500ms') && duration(self.failureTimeout) <= duration('1h')
               message: must be between 500ms and 1h
@@ -457,8 +512,11 @@ spec:
                   description: How one job is doing.
                   properties:
                     replicas:
-                      description: The number of slots.
+                      description: The number of tasks that is wanted.
                       type: integer
+                    size:
+                      type: integer
+                      description: 'With `minReplicas`: the number that the job runs with.'
                     ready:
                       description: Tasks that are known to serve, or to run their command.
                       type: integer

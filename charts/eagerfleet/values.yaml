@@ -30,6 +30,13 @@ notices:
   # Lets an operator with `watchNamespaces` read nodes, through a ClusterRole. One without always may.
   readNodes: false
 
+kueue:
+  # Lets an operator with `watchNamespaces` read flavors and priority classes, through a ClusterRole. One without always may.
+  readClusterObjects: false
+
+# Adds Clusters to the built-in roles view, edit and admin. It goes with the release that installs the CRD.
+tenantRoles: true
+
 # text or json, for the operator and the pods that it creates.
 logFormat: text
 

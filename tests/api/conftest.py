@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 from eagerfleet_operator.kube.api import Api
 from tests.api.proxy import Proxy
 from tests.support.kube import ROOT, kubectl, new_namespace
+from tests.support.local import EAGERFLEET
 
 
 def pytest_collection_modifyitems(items):
@@ -74,4 +76,12 @@ def nodes(namespace):
     command = [sys.executable, "-m", "tests.support.simulated_nodes", f"scene={namespace}"]
     with subprocess.Popen(command, cwd=ROOT) as process:
         yield
+        process.kill()
+
+
+@pytest.fixture
+def operator(kubeconfig, namespace):
+    options = ["--image=none", f"--own-namespace={namespace}", f"--watch-namespace={namespace}", "--port=0"]
+    with subprocess.Popen([EAGERFLEET, "operator", *options], env=os.environ | {"KUBECONFIG": kubeconfig}) as process:
+        yield process
         process.kill()

@@ -1,24 +1,13 @@
 """The whole operator as a process, with an API server that is slow, loses answers or refuses."""
 
-import os
-import subprocess
-
 import pytest
 
 from tests.support.kube import KubeCluster, apply
-from tests.support.local import EAGERFLEET, manifest
+from tests.support.local import manifest
 from tests.support.simulated_nodes import UNSCHEDULED
 from tests.support.waiting import eventually
 
 RECORD = r"PUT \S+/configmaps/c0-membership"
-
-
-@pytest.fixture
-def operator(kubeconfig, namespace):
-    options = ["--image=none", f"--own-namespace={namespace}", f"--watch-namespace={namespace}", "--port=0"]
-    with subprocess.Popen([EAGERFLEET, "operator", *options], env=os.environ | {"KUBECONFIG": kubeconfig}) as process:
-        yield process
-        process.kill()
 
 
 @pytest.fixture

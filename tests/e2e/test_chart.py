@@ -120,3 +120,12 @@ def test_deleting_one_watched_namespace_does_not_disturb_another(namespace):
                 ]
     finally:
         install()
+
+
+def test_a_release_is_a_wheel_and_a_chart_that_names_its_own_image(tmp_path):
+    version = yaml.safe_load((CHART / "Chart.yaml").read_text())["version"]
+    assert subprocess.run([ROOT / "tools/package", "9.9.9", "example.com/fleet", tmp_path]).returncode == 2
+    subprocess.run([ROOT / "tools/package", version, "example.com/fleet", tmp_path], check=True)
+    wheel, chart = sorted(tmp_path.iterdir())
+    assert wheel.name == f"eagerfleet-{version}-py3-none-any.whl"
+    assert f'image: "example.com/fleet:{version}"' in subprocess.check_output(["helm", "template", chart], text=True)

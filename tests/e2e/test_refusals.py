@@ -7,7 +7,7 @@ import pytest
 
 from eagerfleet_operator.kube.objects.pod_building import RESTRICTED
 from tests.spec.cases import FAULTS, HEAD
-from tests.support.kube import KubeCluster, apply, get, kubectl
+from tests.support.kube import KubeCluster, apply, get, kubectl, stand_in
 from tests.support.local import manifest
 from tests.support.waiting import eventually
 
@@ -119,30 +119,13 @@ def test_bad_edits_change_nothing_good_ones_roll_and_suspend_frees_all(namespace
 
 
 def test_gang_scheduling_makes_a_pod_group_and_names_its_scheduler(namespace):
-    group = "scheduling.x-k8s.io"
-    version = {"name": "v1alpha1", "served": True, "storage": True}
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-        "versions": [version | {"schema": schema}],
-    }
-    metadata = {"name": f"podgroups.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
-    if kubectl("get", "crd", metadata["name"], check=False).returncode:
-        apply(
-            {
-                "apiVersion": "apiextensions.k8s.io/v1",
-                "kind": "CustomResourceDefinition",
-                "metadata": metadata,
-                "spec": spec,
-            }
-        )
-    with KubeCluster(
-        namespace, {"ps": {}, "worker": {"replicas": 2}}, gang={"scheduler": "scheduler-plugins"}
-    ) as cluster:
-        pods = eventually(lambda: len(found := cluster.pods("task")) == 3 and found, 120, pause=0.3).values()
-        assert get(f"podgroups.{group}", "test", namespace=namespace)["spec"] == {"minMember": 3}
+    group, worker = "scheduling.x-k8s.io", {"replicas": 2, "spares": 1, "resources": {"requests": {"cpu": "10m"}}}
+    with KubeCluster(namespace, {"ps": {}, "worker": worker}, gang={"scheduler": "scheduler-plugins"}) as cluster:
+        cluster.stored(lambda status: f"has no PodGroup of {group}" in status["message"])
+        with stand_in(f"{group}/v1alpha1", "PodGroup", "podgroups"):
+            pods = eventually(lambda: len(found := cluster.pods("task")) == 3 and found, 120, pause=0.3).values()
+            stored = get(f"podgroups.{group}", "test", namespace=namespace)
+        assert (stored["spec"], cluster.pods("spare")) == ({"minMember": 3, "minResources": {"cpu": "0.02"}}, {})
         assert {(pod["spec"]["schedulerName"], pod["metadata"]["labels"][f"{group}/pod-group"]) for pod in pods} == {
             ("scheduler-plugins-scheduler", "test")
         }

@@ -1,6 +1,7 @@
 """The objects that the operator builds. The API server judges them too, in tests/e2e."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -13,7 +14,7 @@ from eagerfleet_operator.spec.validation import check_spec
 from eagerfleet_operator.state.launch import COORDINATOR, launch_of
 from eagerfleet_operator.state.members import Member
 from eagerfleet_operator.state.record import Record
-from eagerfleet_proto.control import ports
+from eagerfleet_proto.control import ports, tokens
 from eagerfleet_runtime.authority import Authority
 
 METADATA = {"namespace": "team", "name": "demo", "uid": "uid", "labels": {"cost": "a"}}
@@ -38,7 +39,10 @@ def test_labels_and_annotations_pass_through_but_cannot_override_ours():
         metadata["labels"].items()
         >= {"cost": "a", "own": "c", "eagerfleet.dev/role": "task", "eagerfleet.dev/index": "0"}.items()
     )
-    assert sorted(metadata["annotations"]) == ["kubectl.kubernetes.io/default-container", "note"]
+    assert sorted(key for key in metadata["annotations"] if "istio" not in key) == [
+        "kubectl.kubernetes.io/default-container",
+        "note",
+    ]
 
 
 def test_a_token_is_mounted_only_if_the_template_asks():
@@ -167,9 +171,44 @@ def test_liveness_fails_when_watches_stay_silent_about_changes_or_nothing_can_be
 def test_what_deployment_tools_track_by_stays_on_the_cluster_unless_the_template_has_it():
     tracking = ["app.kubernetes.io/instance", "argocd.argoproj.io/tracking-id", "helm.toolkit.fluxcd.io/name"]
     tracking += ["kapp.k14s.io/app", "objectset.rio.cattle.io/hash", "config.k8s.io/owning-inventory", "helm.sh/chart"]
-    others = ["app.kubernetes.io/name", "kueue.x-k8s.io/queue-name", "overwhelm.sh/team", "helm.sh"]
+    others = ["app.kubernetes.io/name", "example.com/queue-name", "overwhelm.sh/team", "helm.sh"]
     given = dict.fromkeys(tracking + others, "x")
     owner = Owner.of({"metadata": METADATA | {"labels": given, "annotations": given}})
     for kind in ("labels", "annotations"):
         assert pod(owner=owner)["metadata"][kind].keys() & given.keys() == set(others)
         assert pod({"template": {"metadata": {kind: given}}}, owner=owner)["metadata"][kind].keys() >= given.keys()
+
+
+def test_meshes_and_autoscalers_are_told_what_they_need_unless_the_user_has():
+    evictable = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    coordinator, spare, task = (each["metadata"] for each in (pod(name=COORDINATOR), pod(index=None), pod()))
+    assert [each["annotations"].get(evictable) for each in (coordinator, spare, task)] == ["true", "true", None]
+    assert [each["labels"].get("sidecar.istio.io/inject") for each in (coordinator, task)] == ["false", None]
+    assert str(ports.AGENT) in task["annotations"]["traffic.sidecar.istio.io/excludeInboundPorts"]
+    own = pod({"template": {"metadata": {"annotations": {evictable: "false"}}}}, index=None)
+    assert own["metadata"]["annotations"][evictable] == "false"
+
+
+def test_the_policy_admits_pods_on_the_host_network_by_their_addresses():
+    stored = record({"template": {"spec": {"hostNetwork": True}}})
+    member = Member("member", "worker", stored.launches["worker"].digest, 0, agent_address="10.0.0.7:7471")
+    objects = supporting_objects(OWNER, replace(stored, members=(member,)), Authority(tokens.new_key()), "system")
+    (rules,) = (content["spec"]["ingress"] for place, content in objects.items() if place.kind == "NetworkPolicy")
+    assert {"from": [{"ipBlock": {"cidr": "10.0.0.7/32"}}]} in rules
+    assert {"ports": [{"protocol": "TCP", "port": ports.COORDINATOR}]} in rules
+
+
+def test_a_gang_asks_for_what_its_fewest_tasks_need():
+    init = {"name": "fetch", "resources": {"requests": {"memory": "2Ki"}}}
+    job = {
+        "replicas": 3,
+        "minReplicas": 2,
+        "template": {"spec": {"priorityClassName": "high", "initContainers": [init]}},
+    }
+    job["resources"] = {"requests": {"cpu": "250m", "memory": "1Ki"}, "limits": {"cpu": 1, "nvidia.com/gpu": 1}}
+    objects = supporting_objects(
+        OWNER, record(job, gang={"scheduler": "volcano"}), Authority(tokens.new_key()), "system"
+    )
+    (group,) = (content["spec"] for place, content in objects.items() if place.kind == "PodGroup")
+    needs = {"cpu": "0.5", "memory": "4096", "nvidia.com/gpu": "2"}
+    assert group == {"minMember": 2, "minResources": needs, "priorityClassName": "high"}

@@ -35,7 +35,10 @@ def as_format_1(record):
     """All that format 1 held, worked out again from the migrated record."""
     new = json.loads(gzip.decompress(pack(record)))["record"]
     state = new.pop("state")
-    assert not any(new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes", "changes"))
+    assert not any(
+        new.pop(name) for name in ("group_failed_at", "versions", "shunned_nodes", "changes", "sizes", "is_queued")
+    )
+    assert new["spec"].pop("framework") == "tensorflow"
     assert not any(new.pop("resume").values())
     assert (new["spec"].pop("recoverFrom"), new["spec"].pop("trackSteps")) == ("Checkpoint", False)
     assert not any(each.pop(name) for each in new["failures"] for name in ("ends_attempt", "node", "stacks"))
@@ -146,6 +149,7 @@ def test_the_members_of_format_1_are_not_rolled():
 
 def test_every_field_of_a_job_is_either_part_of_its_launch_or_known_to_roll_nothing():
     assert Job.model_fields.keys() - {each.name for each in fields(Launch)} == {
+        "min_replicas",
         "replicas",
         "spares",
         "in_tf_config",

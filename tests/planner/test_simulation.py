@@ -17,7 +17,7 @@ from eagerfleet_proto.stubs.control_pb2 import CONTACT_SILENT
 from tests.planner.world import NODES, World
 
 MAX_REPLICAS, MAX_SPARES = 5, 2
-SEEDS = range(32)
+SEEDS = range(40)
 COMMAND = {"command": ["train"], "gracePeriod": "5s"}
 SHAPES = [
     ({"ps": {"replicas": 2}, "worker": {"replicas": 3, "spares": 1}}, {}),
@@ -29,6 +29,8 @@ SHAPES = [
     ({"chief": COMMAND, "worker": COMMAND | {"replicas": 2}}, {"restartScope": "Cluster", "nodeTimeout": "2s"}),
     ({"worker": {"engine": "command", "gracePeriod": "5s", "replicas": 2}}, {"restartScope": "Cluster"}),
     ({"worker": COMMAND | {"replicas": 3}}, {}),
+    ({"worker": COMMAND | {"replicas": 4, "minReplicas": 1}}, {"restartScope": "Cluster", "resizeDelay": "2s"}),
+    ({"chief": COMMAND, "ps": {}, "worker": {"replicas": 3, "minReplicas": 1}}, {"resizeDelay": "1s"}),
 ]
 MEMBER_STATES = [*MemberState, "Stopping"]
 
@@ -62,6 +64,10 @@ class CheckedWorld(World):
         if self.has_committed and (self.spec.suspend or not self.is_admitted):
             is_saving = any(slot.grace and not slot.grace.is_over for slot in after.slots)
             assert is_saving or all(member.is_stopping for member in after.members), "it runs without leave"
+        for name, job in after.spec.jobs.items() if after.is_queued and after.is_active else ():
+            own = {each.name for each in after.members if each.job == name and not each.is_stopping}
+            has_new = own - {each.name for each in before.members}
+            assert not has_new or len(own) <= job.replicas + job.spares, "more pods than were admitted"
         if self.status.phase == "Ready":
             assert all(self.observed.report(slot.member) or slot.is_finished for slot in after.slots), "falsely Ready"
 
@@ -77,13 +83,13 @@ class CheckedWorld(World):
             assert not any(self.started[name].launch.runs_entrypoint for name in seated), "a save is prolonged"
         for slot in before.slots:
             if slot.member and slot.member not in holders:
-                self.unseated.add(slot.member)
+                self.unseated |= {slot.member} - {each.name for each in after.members if each.is_standby}
                 if after.is_active and slot.member not in self.harmed:
                     self._check_planned_departure(before, slot)
 
     def _check_planned_departure(self, before, slot):
         member = next(each for each in before.members if each.name == slot.member)
-        is_scaled_away = slot.index >= self.spec.jobs[slot.job].replicas
+        is_scaled_away = slot.index >= self.record.size_of(slot.job)
         is_outdated = member.launch != launch_of(self.spec, slot.job).digest
         launch, process = before.launches[member.launch], self.started[slot.member]
         is_outdated = is_outdated or member.launch != self.record.versions[slot.job]
@@ -105,7 +111,9 @@ class CheckedWorld(World):
         earlier = {member.name: member for member in before.members}
         for member in after.members:
             old = earlier.get(member.name, member)
-            assert MEMBER_STATES.index(state_of(old)) <= MEMBER_STATES.index(state_of(member)), "states go forward"
+            is_moving = (old.state, member.state) == (MemberState.HOLDING, MemberState.STANDBY) and after.sizes
+            is_forward = MEMBER_STATES.index(state_of(old)) <= MEMBER_STATES.index(state_of(member))
+            assert is_forward or is_moving, "states go forward"
             assert after.launches[member.launch].digest == old.launch, "a launch never changes"
             assert not (member.is_stopping and self.has_committed) or member.state.deadline > self.now, "stops end"
         # For each slot a holder and a successor, and for each job old spares and new, and the coordinator.
@@ -170,6 +178,8 @@ class CheckedWorld(World):
             lambda: setattr(self, "save_seconds", chance.choice([0, 1, 3, 1000])),
             lambda: self.edit(suspend=chance.random() < 0.2),
         ]
+        if self.spec.jobs["worker"].min_replicas:
+            faults += 2 * [lambda: self.obstacles.update(worker=Cause(Reason.UNSCHEDULABLE, "full")), self.free_nodes]
         if victim:
             faults += 2 * [
                 lambda: self.kill(victim),
@@ -180,6 +190,12 @@ class CheckedWorld(World):
                 lambda: self.unwanted.update(name for name, each in self.processes.items() if each is victim),
             ]
         chance.choice(faults)()
+
+    def free_nodes(self):
+        self.obstacles.pop("worker", None)
+        for process in self.processes.values():
+            if process.pod.obstacle and process.pod.obstacle.message == "full":
+                self.kill(process, Cause(Reason.DELETED, "deleted"))
 
     def roll(self, version, image):
         for job in self.spec.jobs:
@@ -192,6 +208,7 @@ class CheckedWorld(World):
 
     def heal(self):
         self.notices = {}
+        self.free_nodes()
         self.edit("worker", image=None)
         self.cut_nodes, self.is_watch_down, self.do_writes_fail = set(), False, False
         self.is_operator_cut, self.is_admitted = False, True
@@ -207,9 +224,11 @@ class CheckedWorld(World):
                 self.run(1).restart_operator()
 
 
-def simulate(seed, faults=50):
+def simulate(seed, faults=50, *, is_queued=False):
     jobs, spec = SHAPES[seed % len(SHAPES)]
-    world = CheckedWorld(jobs, seed, backoffLimit=1000, cleanPodPolicy="All", **spec).until_ready()
+    world = CheckedWorld(jobs, seed, backoffLimit=1000, cleanPodPolicy="All", **spec)
+    world.is_queued = is_queued
+    world.until_ready()
     for _ in range(faults):
         world.strike()
         world.run(world.random.choice([0, 0.5, 1, 3, 10]))
@@ -226,8 +245,9 @@ def simulate(seed, faults=50):
 
 
 @pytest.mark.parametrize("seed", range(len(SHAPES)))
-def test_invariants_hold_for_each_shape(seed):
-    simulate(seed, faults=25)
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_invariants_hold_for_each_shape(seed, is_queued):
+    simulate(seed, faults=25, is_queued=is_queued)
 
 
 @pytest.mark.slow
@@ -243,7 +263,7 @@ def test_invariants_hold_through_every_state():
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(len(SEEDS), 600))
 def test_invariants_hold_for_many_more_seeds(seed):
-    simulate(seed)
+    simulate(seed, is_queued=seed % 3 == 0)
 
 
 def one_witness_is_enough(draft, member, is_braking):

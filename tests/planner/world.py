@@ -77,7 +77,7 @@ class World:
         self.is_watch_down = self.do_writes_fail = self.is_expired = self.has_committed = False
         # The operator reaches the API server, but no pod.
         self.is_operator_cut = False
-        self.is_admitted = True
+        self.is_admitted, self.is_queued = True, False
         # Whether the `numpy` tasks hold variables with copies.
         self.has_copies = False
         # How long a chief that follows the membership takes to finish with a draining task. None: it does not follow.
@@ -156,6 +156,13 @@ class World:
         if process.report.incarnation and process.is_command and process.signalled_at is None:
             process.signalled_at = self.now
             process.ends_at = self.now + min(self.save_seconds, process.launch.grace_seconds)
+
+    def make_room(self, count=None):
+        """Schedules so many of the pods that wait, or all, now and later."""
+        for process in [each for each in self.processes.values() if each.pod.obstacle][:count]:
+            process.pod = replace(process.pod, obstacle=None, node=NODES[0], unclaimed_since=self.now)
+        if count is None:
+            self.obstacles.pop("worker", None)
 
     def restart_operator(self):
         self.record = unpack(pack(self.record))
@@ -269,6 +276,8 @@ class World:
         report.agent_address, report.address, report.is_warm = f"{member}:1", f"{member}:2", True
         report.epoch = membership.epoch
         slot = membership.slots.get(membership.holders.get(member))
+        if process.task and not slot and not process.is_command:
+            self._end_program(process)
         process.membership, process.task = membership, str(membership.holders.get(member, ""))
         process.is_paused = report.pauses > (slot.pauses_lifted if slot else 0)
         # A sidecar has no hold on its program, once that runs.
@@ -347,6 +356,7 @@ class World:
             unwanted=frozenset(self.unwanted),
             ports=range(20000, 20100),
             halt=None if self.is_admitted else NOT_ADMITTED,
+            is_queued=self.is_queued,
             image=self.image,
         )
 

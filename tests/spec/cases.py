@@ -42,6 +42,17 @@ FAULTS = [
     ("{jobs: {worker: {gracePeriod: soon}}}", "spec.jobs.worker.gracePeriod", "10s"),
     ("{jobs: {worker: {}}, restartScope: cluster}", "spec.restartScope", "did you mean 'Cluster'"),
     ("{jobs: {worker: {}}, gang: {scheduler: scheduler-plugins, queue: q}}", "spec.gang", "Volcano"),
+    ("{jobs: {worker: {replicas: 2, minReplicas: 3}}}", "spec.jobs.worker.minReplicas", "more than `replicas`"),
+    ("{jobs: {worker: {engine: command, minReplicas: 1}}}", "spec.jobs.worker.minReplicas", "needs a `command`"),
+    ("{jobs: {worker: {command: [x]}}, framework: torch}", "spec.framework", "did you mean 'pytorch'"),
+    ("{jobs: {worker: {}}, framework: jax}", "spec.framework", "need a job with a `command`"),
+    ("{jobs: {worker: {command: [x]}}, framework: jax, restartScope: Task}", "spec.restartScope", "`Cluster`"),
+    (
+        "{jobs: {worker: {command: [x]}}, framework: pytorch, recoverFrom: Memory}",
+        "spec.framework",
+        "`tensorflow` only",
+    ),
+    ("{jobs: {worker: {command: [x], processesPerTask: 2}}}", "spec.jobs", "`framework: pytorch`"),
 ]
 
 # What kubectl makes of each.

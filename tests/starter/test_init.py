@@ -52,3 +52,8 @@ def test_nothing_is_preloaded_ahead_of_the_variables_that_it_reads(tmp_path):
 def test_what_is_no_script_is_refused(name, cause):
     done = init(name)
     assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("script", "framework"), [("ddp.py", "pytorch"), ("jax_mp.py", "jax")])
+def test_other_frameworks_are_told_by_how_they_join(script, framework):
+    assert cluster_for(f"benchmarks/workloads/{script}").spec.framework == framework

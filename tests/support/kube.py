@@ -44,6 +44,36 @@ def apply(*objects, namespace=None):
     )
 
 
+@contextlib.contextmanager
+def applied(*objects):
+    """Objects of the whole Kubernetes cluster, for the length of a block."""
+    apply(*objects)
+    try:
+        yield
+    finally:
+        kubectl("delete", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+
+@contextlib.contextmanager
+def stand_in(api_version, kind, plural, scope="Namespaced"):
+    """Another product's kind of object, with any content."""
+    group, version = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    served = {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
+    spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [served]}
+    metadata = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
+    with applied(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+            "spec": spec,
+        }
+    ):
+        kubectl("wait", "--for=condition=Established", f"crd/{metadata['name']}")
+        yield
+
+
 def nodes():
     return sorted(node["metadata"]["name"] for node in get("nodes"))
 

@@ -60,7 +60,7 @@ def scraping(folder):
         with contextlib.suppress(OSError):
             return prometheus.values("eagerfleet_leader") == [1]
 
-    with subprocess.Popen([ROOT / ".prometheus/bin/prometheus", *options], cwd=folder) as process:
+    with subprocess.Popen([ROOT / ".programs/bin/prometheus", *options], cwd=folder) as process:
         try:
             eventually(is_scraping, pause=0.3)
             yield prometheus

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eagerfleet_operator.spec.documents import BadInputError, parse_documents
-from eagerfleet_operator.tfjob import convert_tfjob, to_yaml
+from eagerfleet_operator.tfjob import convert_job, to_yaml
 from tests.support.local import EAGERFLEET
 
 TEMPLATE = {"spec": {"containers": [{"name": "tensorflow", "image": "trainer:1", "command": ["python", "train.py"]}]}}
@@ -30,7 +30,7 @@ def tfjob(types=None, metadata=None, version="v1", **spec):
 
 
 def spec_of(document):
-    return convert_tfjob(document).cluster["spec"]
+    return convert_job(document).cluster["spec"]
 
 
 def eagerfleet(*arguments, stdin):
@@ -42,7 +42,7 @@ def test_a_template_is_kept_whole_but_for_its_command():
     worker = replica(2, pod, args=["--rate", "$HOME"], env=[{"name": "A", "valueFrom": {"fieldRef": {}}}])
     worker["template"]["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy:1", "command": ["proxy"]})
     original = copy.deepcopy(worker)
-    conversion = convert_tfjob(tfjob({"Worker": worker}))
+    conversion = convert_job(tfjob({"Worker": worker}))
     job = conversion.cluster["spec"]["jobs"]["worker"]
     assert (job["command"], conversion.warnings, worker) == (["python", "train.py", "--rate", "$HOME"], [], original)
     own = original["template"]["spec"]["containers"][1]
@@ -95,7 +95,7 @@ def test_the_run_policy_is_honoured_in_either_place(spec):
     ],
 )
 def test_what_is_honoured_needs_no_warning(spec, wanted):
-    conversion = convert_tfjob(tfjob(**spec))
+    conversion = convert_job(tfjob(**spec))
     assert conversion.cluster["spec"].items() >= wanted.items()
     assert conversion.warnings == []
 
@@ -152,17 +152,17 @@ WARNINGS = {
     "waits for every worker": tfjob({"Chief": replica(), "Worker": replica()}),
     "single task": tfjob({"Worker": replica()}),
     "runs until it is deleted": tfjob({"PS": replica(2)}),
-    "Data-Service: no type of TensorFlow's": tfjob({"Worker": replica(2), "Data-Service": replica()}),
+    "Data-Service: no type of a TFJob's": tfjob({"Worker": replica(2), "Data-Service": replica()}),
     "metadata.name: shortened": tfjob(metadata={"name": "a" * 63}),
     "metadata.uid: dropped": tfjob(metadata={"uid": "1"}),
-    "queue-name is kept": tfjob(metadata={"labels": {"kueue.x-k8s.io/queue-name": "q"}}),
+    "pod-group is kept": tfjob(metadata={"labels": {"scheduling.x-k8s.io/pod-group": "q"}}),
     "status: dropped": tfjob() | {"status": {"conditions": []}},
 }
 
 
 @pytest.mark.parametrize("words", WARNINGS)
 def test_what_cannot_be_honoured_gets_its_warning(words):
-    (warning,) = convert_tfjob(WARNINGS[words]).warnings
+    (warning,) = convert_job(WARNINGS[words]).warnings
     assert words in warning
 
 
@@ -189,7 +189,7 @@ FAULTS = {
 @pytest.mark.parametrize("words", FAULTS)
 def test_an_invalid_tfjob_gets_its_cause(words):
     with pytest.raises(BadInputError, match=re.escape(words)):
-        convert_tfjob(FAULTS[words])
+        convert_job(FAULTS[words])
 
 
 def places(value):
@@ -205,7 +205,7 @@ def test_any_value_anywhere_is_converted_or_refused(data):
     holder, key = data.draw(st.sampled_from(list(places(document))))
     holder[key] = data.draw(st.sampled_from([None, "", "x", 0, -1, 2**70, 1.5, True, [], [None], [[]], {}, {"a": 1}]))
     try:
-        cluster = convert_tfjob(document).cluster
+        cluster = convert_job(document).cluster
     except BadInputError as error:
         assert error.faults
     else:
@@ -263,3 +263,27 @@ def test_never_runs_a_failing_program_once_unless_restarts_are_asked_for(tmp_pat
     converted = eagerfleet("convert", *options, "-", stdin=json.dumps(tfjob({"Worker": worker})))
     assert eagerfleet("run", "-", stdin=converted.stdout).returncode == code
     assert len(ledger.read_text().split()) == runs
+
+
+def test_a_queued_job_keeps_its_queue_and_is_not_left_suspended():
+    labels = {"kueue.x-k8s.io/queue-name": "team-a"}
+    for kind in ("labels", "annotations"):
+        converted = convert_job(tfjob(metadata={kind: labels}, runPolicy={"suspend": True})).cluster
+        assert (converted["metadata"]["labels"], "suspend" in converted["spec"]) == (labels, False)
+
+
+def test_a_pytorchjob_keeps_its_container_its_processes_and_its_least_size():
+    worker = replica(4, name="pytorch")
+    worker["template"]["spec"]["containers"].insert(0, {"name": "logs", "image": "shipper:1"})
+    spec = {"pytorchReplicaSpecs": {"Worker": worker}, "nprocPerNode": "gpu", "typo": 1}
+    spec |= {"elasticPolicy": {"minReplicas": 2, "rdzvBackend": "c10d"}, "runPolicy": {"backoffLimit": 3}}
+    conversion = convert_job(tfjob() | {"kind": "PyTorchJob", "spec": spec})
+    converted, job = conversion.cluster["spec"], conversion.cluster["spec"]["jobs"]["worker"]
+    assert (converted["framework"], converted["backoffLimit"], job["minReplicas"]) == ("pytorch", 3, 2)
+    assert (job["env"], job["template"]["spec"]["containers"][0]["name"]) == ({"PET_NPROC_PER_NODE": "gpu"}, "pytorch")
+    warnings = "\n".join(conversion.warnings)
+    assert ("rdzvBackend: dropped" in warnings, "a PyTorchJob has no such" in warnings, "TF" in warnings) == (
+        True,
+        True,
+        False,
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from eagerfleet_runtime.reservation import Reservation
 from tests.support.local import EAGERFLEET
 
 pytestmark = pytest.mark.slow
@@ -38,3 +39,14 @@ def test_a_data_service():
     output = output_of("data-service")
     for target in ("AUTO", "ANY", "LOCAL"):
         assert f"{target} read {[n * n for n in range(10)]}" in output
+
+
+@pytest.mark.slow
+def test_tasks_reach_each_other_although_the_image_names_a_proxy(run):
+    with Reservation("127.0.0.1") as refusing:
+        env = {"http_proxy": f"http://127.0.0.1:{refusing.port}", "no_proxy": ".svc", "STEPS": "2"}
+        script = Path(__file__).parents[2] / "examples/mirrored/train.py"
+        cluster = run(
+            {"worker": {"replicas": 2, "command": [sys.executable, str(script)], "env": env}}, restartScope="Cluster"
+        )
+        assert cluster.end() == 0

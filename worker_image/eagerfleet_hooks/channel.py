@@ -20,6 +20,8 @@ DESCRIPTOR = "EAGERFLEET_CHANNEL"
 HOOKS = "EAGERFLEET_HOOKS"
 # Set where the hooks are to hold state, and not only count steps.
 HOLDS_STATE = "EAGERFLEET_HOLDS_STATE"
+# Where a task has several processes: the variables of each, as a JSON list.
+PROCESSES = "EAGERFLEET_PROCESSES"
 # Set where every worker of the group has a state to catch up to.
 RESUMES = "EAGERFLEET_RESUMES"
 # What the hooks write at the start of the progress file after each step: its number, the time, and the last saved step.

@@ -13,7 +13,7 @@ import sys
 import types
 
 from eagerfleet_hooks.channel import Channel, Exited, Fork, Forked, Warm
-from eagerfleet_hooks.traceable import let_read
+from eagerfleet_hooks.launcher import exit_code, fan_out, let_read
 
 
 def serve(channel: Channel) -> dict[str, str]:
@@ -31,8 +31,7 @@ def serve(channel: Channel) -> dict[str, str]:
             channel.close()
             return request.env
         channel.send(Forked(pid))
-        status = os.waitpid(pid, 0)[1]
-        channel.send(Exited(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+        channel.send(Exited(exit_code(os.waitpid(pid, 0)[1])))
     os._exit(0)
 
 
@@ -68,8 +67,11 @@ def main() -> None:
         importlib.import_module(module)
     agent = os.getppid()
     os.environ.update(serve(channel))
+    fan_out()
     let_read(agent)
-    # Python's own generator reseeds itself in a child. NumPy's does not.
+    # Python's own generator reseeds itself in a child. NumPy's and PyTorch's do not.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
     run(option, target, arguments)

@@ -34,10 +34,12 @@ labels:
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, update, patch, delete]}
 - {apiGroups: [""], resources: [configmaps, services], verbs: [get, create, update]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, update]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, update, delete]}
 - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, update, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [update]}
 {{- end }}
 
 {{- define "eagerfleet.subjects" -}}

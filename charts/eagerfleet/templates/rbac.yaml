@@ -57,3 +57,20 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $qualified }}-nodes}
 subjects: {{- include "eagerfleet.subjects" . | nindent 2 }}
 {{- end }}
+{{- if or .Values.kueue.readClusterObjects (not .Values.watchNamespaces) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $qualified }}-kueue
+rules:
+  - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors, workloadpriorityclasses], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $qualified }}-kueue
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $qualified }}-kueue}
+subjects: {{- include "eagerfleet.subjects" . | nindent 2 }}
+{{- end }}

@@ -64,7 +64,8 @@ def _tracked(file: Path) -> Cluster:
         job.engine == "command" and job.replicas and name != "evaluator" for name, job in cluster.spec.jobs.items()
     ):
         raise BadInputError(f"{file}: a drill needs a job with a `command`, which is the script to try")
-    return cluster.model_copy(update={"spec": cluster.spec.model_copy(update={"track_steps": True, "suspend": False})})
+    changes = {"track_steps": cluster.spec.framework == "tensorflow", "suspend": False}
+    return cluster.model_copy(update={"spec": cluster.spec.model_copy(update=changes)})
 
 
 async def _outcome(cluster: Cluster, findings: Findings, exercise: Exercise) -> Outcome:

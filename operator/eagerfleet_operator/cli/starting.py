@@ -15,7 +15,9 @@ MAX_SCRIPT_BYTES = 4 << 20
 
 def init(
     script: Annotated[Path, typer.Argument(help="A Python script. It is read, and not run.")],
-    image: Annotated[str, typer.Option(help="For the tasks on Kubernetes.")] = "tensorflow/tensorflow:2.21.0",
+    image: Annotated[
+        str, typer.Option(help="For the tasks on Kubernetes. It needs what the script imports.")
+    ] = "tensorflow/tensorflow:2.21.0",
 ) -> None:
     """Print a commented Cluster for a script."""
     try:

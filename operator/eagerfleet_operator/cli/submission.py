@@ -29,7 +29,7 @@ Object = dict[str, Any]
 OPERATOR_SECONDS, STOP_SECONDS, POLL_SECONDS = 30.0, 120.0, 0.5
 NO_CLUSTER = "Install kubectl and give it a context for your cluster, or start a small one with kind or minikube."
 NO_CHART = "Install it: helm install eagerfleet charts/eagerfleet, as the README describes."
-PASSING = (Reason.STARTING, Reason.UPDATING, Reason.COORDINATOR_UNAVAILABLE, Reason.QUEUED)
+PASSING = (Reason.STARTING, Reason.UPDATING, Reason.COORDINATOR_UNAVAILABLE)
 
 
 def submit_and_follow(file: Path, folder: Path, namespace: str | None, context: str | None) -> int:

@@ -29,14 +29,20 @@ class Backend(Protocol):
     # The operator's own image and node. Empty locally.
     image: str
     node: str
-    # Why the Cluster may have no tasks, although it is not suspended.
-    halt: Cause | None
     # Set whenever the spec or a pod changes.
     changed: asyncio.Event
 
     @property
     def spec(self) -> Spec:
         """The latest that was accepted."""
+
+    @property
+    def halt(self) -> Cause | None:
+        """Why the Cluster may have no tasks, although it is not suspended."""
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits for Kueue, or has a Workload there."""
 
     def pods(self) -> Mapping[str, Pod]:
         """The Cluster's pods as last seen, by member."""

@@ -75,6 +75,9 @@ class _Loop:
         try:
             await self._commit(decided.record)
         except BackendError as error:
+            # Nothing runs yet, so the owner loses nothing by starting over, and can give up.
+            if not self._record.revision:
+                raise
             self._describe(frozenset())
             cause = Cause(error.cause.reason, f"nothing is started or repaired until the record is stored: {error}")
             self._report(now, spec, observed, (), standstill=cause)
@@ -162,6 +165,7 @@ class _Loop:
             dead_nodes=self._node_prober.those(Verdict.DEAD),
             notices=dict(backend.notices()),
             halt=backend.halt,
+            is_queued=backend.is_queued,
             unwanted=frozenset(self._requests.unwanted),
             ports=backend.ports(len(record.slots) + backend.spec.task_count) if needs_ports else (),
             image=backend.image,

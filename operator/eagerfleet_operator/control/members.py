@@ -18,6 +18,8 @@ def agent_config(launch: Launch) -> AgentConfig:
     return AgentConfig(
         protocol=PROTOCOL,
         engine=launch.engine,
+        framework="" if launch.framework == "tensorflow" else launch.framework,
+        more_processes=launch.processes_per_task - 1,
         preload=launch.preload,
         file_roots=launch.file_roots,
         kernel_modules=launch.kernels,

@@ -20,6 +20,7 @@ CRASHES = (Reason.EXITED, Reason.HUNG, Reason.OOM_KILLED, Reason.CANNOT_START)
 _PEER_LOST = re.compile(r"Unavailable|Aborted|Cancelled|DeadlineExceeded|Connection|MembershipChanged")
 # What TensorFlow takes to import, about.
 IMPORT_SECONDS = 3.0
+LIBRARIES = {"tensorflow": "tensorflow", "pytorch": "torch", "jax": "jax"}
 
 
 class Trial(Report):
@@ -122,7 +123,8 @@ def tips_for(spec: Spec, findings: Findings, *, has_failed: bool) -> list[Tip]:
         tips.append((1e9, "restartScope: Cluster", "mirrored workers have to restart together"))
     kills, stops = ([each for each in trials if (each.fault == "stop") == is_stop] for is_stop in (False, True))
     redone = sum(each.steps_lost or 0 for each in kills if each.workers_agree is not False)
-    if spec.recover_from != "Memory" and redone > len(kills) and (is_mirrored or roles.PS in spec.jobs):
+    can_hold = spec.framework == "tensorflow" and (is_mirrored or roles.PS in spec.jobs)
+    if spec.recover_from != "Memory" and redone > len(kills) and can_hold:
         helps = "go on from the last step" if is_mirrored else "refill a lost `ps` in the living chief"
         tips.append((redone * pace + IMPORT_SECONDS, "recoverFrom: Memory", f"{helps}; {redone} steps were lost"))
     if spec.recover_from == "Memory" and is_mirrored and not spec.state_folder and stops and stops[0].steps_lost:
@@ -131,7 +133,11 @@ def tips_for(spec: Spec, findings: Findings, *, has_failed: bool) -> list[Tip]:
         hits = sum(each.task is not None and each.task.startswith(f"{name}/") for each in kills)
         if not job.preload and "python" in (job.command or [""])[0]:
             tips.append(
-                (len(trials) * IMPORT_SECONDS, f"jobs.{name}.preload: [tensorflow]", "restart without importing")
+                (
+                    len(trials) * IMPORT_SECONDS,
+                    f"jobs.{name}.preload: [{LIBRARIES[spec.framework]}]",
+                    "restart without importing",
+                )
             )
         if not job.spares and hits:
             tips.append((hits * IMPORT_SECONDS, f"jobs.{name}.spares: 1", "have a warm pod ready for a lost one"))

@@ -16,6 +16,8 @@ from eagerfleet_operator.state.reasons import Reason
 Object = dict[str, Any]
 
 TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3, sock_read=10)
+# The API server gives admission webhooks up to 30 s, and goes on without one that fails open.
+WRITE_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=3, sock_read=35)
 # Each takes a third of a MiB. New pods can be held up by admission webhooks, so they may not have them all.
 MAX_CONNECTIONS, MAX_NEW_PODS = 24, 16
 MAX_MESSAGE_LENGTH = 600
@@ -32,6 +34,11 @@ class ApiError(BackendError):
         # Zero if there was no usable answer.
         self.status = status
         self.retry_after = retry_after
+
+    @property
+    def is_unknown_kind(self) -> bool:
+        """Whether the API server has no such kind of object at all. It then names none."""
+        return self.status == 404 and '"' not in self.cause.message
 
 
 def _reason_for(status: int, message: str) -> Reason:
@@ -107,7 +114,7 @@ class Api:
     async def create_pod(self, path: str, body: Object, **query: str) -> Object:
         """The same, but only a few at a time."""
         try:
-            await asyncio.wait_for(self._pod_turns.acquire(), TIMEOUT.total)
+            await asyncio.wait_for(self._pod_turns.acquire(), WRITE_TIMEOUT.total)
         except TimeoutError:
             raise ApiError(0, f"the API server is slow to admit the {MAX_NEW_PODS} pods before this one") from None
         try:
@@ -162,8 +169,10 @@ class Api:
     ) -> Object:
         url, headers = self._configuration.host + path, self._credentials() | {"Content-Type": content_type}
         data = None if body is None else json.dumps(body)
+        timeout = TIMEOUT if method == "GET" else WRITE_TIMEOUT
         try:
-            async with self._session.request(method, url, params=query, data=data, headers=headers) as response:
+            call = self._session.request(method, url, params=query, data=data, headers=headers, timeout=timeout)
+            async with call as response:
                 text = await response.text(errors="replace")
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(0, f"the API server cannot be reached: {str(error) or type(error).__name__}") from None

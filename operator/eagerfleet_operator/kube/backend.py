@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eagerfleet_operator.kube.admission import Admission
 from eagerfleet_operator.kube.api import Api
 from eagerfleet_operator.kube.client_finder import ClientFinder
 from eagerfleet_operator.kube.notices import Notices
+from eagerfleet_operator.kube.pod_events import PodEvents
 from eagerfleet_operator.kube.pod_keeper import PodKeeper
 from eagerfleet_operator.kube.publisher import Publisher
 from eagerfleet_operator.kube.resource import Resource
@@ -41,22 +43,33 @@ class KubeBackend:
     support: SupportKeeper
     publisher: Publisher
     clients: ClientFinder
+    admission: Admission
+    events: PodEvents
     nodes: Notices
     authority: Authority
     image: str
     node: str
     changed: asyncio.Event
     is_local: bool = False
-    halt: Cause | None = None
 
     @property
     def spec(self) -> Spec:
         """The latest that passed review."""
         return self.review.spec
 
+    @property
+    def halt(self) -> Cause | None:
+        """Why Kueue does not let it run."""
+        return self.admission.halt
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it has to do with Kueue."""
+        return self.admission.is_queued
+
     def pods(self) -> Mapping[str, Pod]:
         """The pods in the cache."""
-        return self.keeper.cache.pods
+        return self.events.pods()
 
     def notices(self) -> Mapping[str, str]:
         """Those of all nodes."""
@@ -74,14 +87,15 @@ class KubeBackend:
         """Stores the record in its ConfigMap."""
         await self.store.save(record)
         self.support.follow(record)
+        self.admission.follow(record)
 
     async def perform(self, action: Action, record: Record) -> None:
         """Makes the API calls for one action."""
         match action:
             case Create(member, index):
-                await self.keeper.create(record, member, index, self.authority)
+                await self.keeper.create(record, member, index, self.authority, self.admission.placement(member.job))
             case Label(name, index):
-                await self.keeper.label(name, next(each.job for each in record.members if each.name == name), index)
+                await self.keeper.label(record, name, index)
             case Stop(name):
                 await self.keeper.stop(name)
             case Terminate(name, grace_seconds):

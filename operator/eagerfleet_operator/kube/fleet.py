@@ -33,6 +33,7 @@ class Fleet:
         self._tasks = tasks
         self._lists = SharedLists(api, is_confined=bool(settings.namespaces))
         self.notices = Notices(api, settings)
+        self.has_workloads = asyncio.Event()
         self._clusters: dict[str, _Entry] = {}
         # The UIDs of deleted Clusters, oldest first, so that a list which was under way cannot bring one back.
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -50,7 +51,7 @@ class Fleet:
             entry.version = version
         else:
             supervisor = Supervisor(self._api, self._settings, self._lists, self.notices, found)
-            self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run()), version)
+            self._clusters[uid] = _Entry(supervisor, self._tasks.start(supervisor.run(self.has_workloads.set)), version)
         return True
 
     def on_pod(self, pod: Object, *, is_gone: bool) -> bool:
@@ -64,6 +65,11 @@ class Fleet:
         if is_news:
             entry.supervisor.changed.set()
         return is_news
+
+    def on_workload(self, found: Object) -> None:
+        """Has the Cluster that owns it read it again."""
+        if entry := self._clusters.get(owner_uid(found["metadata"]) or ""):
+            entry.supervisor.resource.has_queue_news.set()
 
     def wake_all(self) -> None:
         """Has every Cluster planned again."""

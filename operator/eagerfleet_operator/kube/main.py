@@ -21,6 +21,7 @@ from eagerfleet_operator.kube.lease import Lease
 from eagerfleet_operator.kube.namespace import Namespace
 from eagerfleet_operator.kube.settings import Settings
 from eagerfleet_operator.kube.watch_health import WatchHealth
+from eagerfleet_operator.kube.workload_watch import follow_workloads
 from eagerfleet_runtime.processes import raise_file_limit
 from eagerfleet_runtime.tasks import background, race
 
@@ -76,6 +77,7 @@ async def _lead(
             tasks.start(fleet.notices.serve(fleet.wake_all, take_signals))
             for name in dict.fromkeys(settings.namespaces or [None]):
                 tasks.start(Namespace(name, api, fleet, health).serve(take_signals))
+                tasks.start(follow_workloads(name, fleet, take_signals))
             await lease.hold()
             log.warning("lost the Lease")
     finally:

@@ -81,7 +81,12 @@ class OwnedObjects:
     async def _create(self, place: Place, content: Object) -> None:
         whole = self.whole(place, content)
         whole["metadata"]["annotations"] = {DIGEST: _digest_of(content)}
-        await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+        try:
+            await self._api.create(self.collection(place), whole, fieldValidation="Strict")
+        except ApiError as error:
+            if error.is_unknown_kind:
+                raise ApiError(404, f"this cluster has no {place.kind} of {place.api_version}; install it") from None
+            raise
 
     async def _ensure(self, place: Place, content: Object) -> None:
         if not (found := await self.read(place)):

@@ -5,9 +5,11 @@ import time
 from dataclasses import replace
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
+from eagerfleet_operator.kube.objects.neighbours import SAFE_TO_EVICT
 from eagerfleet_operator.kube.objects.owner import UID, Owner
-from eagerfleet_operator.kube.objects.pod_building import build_pod, role_labels
+from eagerfleet_operator.kube.objects.pod_building import build_pod, role_labels, sample_pod
 from eagerfleet_operator.kube.objects.supporting_objects import secret, secret_place
+from eagerfleet_operator.kube.objects.workload import Placement
 from eagerfleet_operator.kube.owned_objects import NameTakenError, OwnedObjects
 from eagerfleet_operator.kube.pod_cache import PodCache, version_of
 from eagerfleet_operator.kube.resource import Resource
@@ -46,16 +48,17 @@ class PodKeeper:
 
     async def try_out(self, record: Record, job: str, launch: Launch) -> None:
         """Has the API server judge the job's pod, without creating one."""
-        member = Member(f"{self._owner.name}-{record.salt}-trial", job, launch.digest, created_at=0)
-        pod = build_pod(self._owner, replace(record, launches={launch.digest: launch}, members=(), slots=()), member, 0)
+        pod = sample_pod(self._owner, record, job, launch)
         await self._api.create_pod(self._path(), pod, dryRun="All", fieldValidation="Strict")
 
-    async def create(self, record: Record, member: Member, index: int | None, authority: Authority) -> None:
+    async def create(
+        self, record: Record, member: Member, index: int | None, authority: Authority, placement: Placement
+    ) -> None:
         """Creates a member's pod and the Secret with its token and identity.
 
         The Secret comes first, so that the kubelet finds it. The pod then becomes its owner, so that both go together.
         """
-        place = secret_place(member.name)
+        place, wanted = secret_place(member.name), placement.applied_to(build_pod(self._owner, record, member, index))
         try:
             held = None
             if not member.is_coordinator:
@@ -63,7 +66,7 @@ class PodKeeper:
                 whole = self._owned.whole(place, content | {"immutable": True})
                 held = await self._create_once(self._owned.collection(place), whole)
             try:
-                pod = await self._create_once(self._path(), build_pod(self._owner, record, member, index))
+                pod = await self._create_once(self._path(), wanted)
             except (ApiError, NameTakenError) as error:
                 if held and error.cause.reason is not Reason.API_UNAVAILABLE:
                     await self._api.delete(self._owned.path(place), held["metadata"]["uid"])
@@ -90,9 +93,17 @@ class PodKeeper:
             raise NameTakenError(whole["kind"], name)
         return found
 
-    async def label(self, name: str, job: str, index: int | None) -> None:
-        """Gives a pod the labels of a slot, or of a spare."""
-        await self._merge(name, {"labels": role_labels(job, index)}, {})
+    async def label(self, record: Record, name: str, index: int | None) -> None:
+        """Gives a pod the labels of a slot, or of a spare, and tells autoscalers which it is."""
+        member = next(each for each in record.members if each.name == name)
+        annotations = build_pod(self._owner, record, replace(member, target_index=None), index)["metadata"][
+            "annotations"
+        ]
+        marks = {
+            "labels": role_labels(member.job, index),
+            "annotations": {SAFE_TO_EVICT: annotations.get(SAFE_TO_EVICT)},
+        }
+        await self._merge(name, marks, {})
 
     async def stop(self, name: str) -> None:
         """Has the kubelet end a pod's containers, which keeps their logs."""

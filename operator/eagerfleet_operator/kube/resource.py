@@ -15,6 +15,8 @@ class Resource:
         self.owner = Owner.of(first)
         self.path = path_of(API_VERSION, PLURAL, self.owner.namespace, self.owner.name)
         self.is_edited = asyncio.Event()
+        # Its labels, its record or its Workload have changed.
+        self.has_queue_news = asyncio.Event()
 
     def __str__(self) -> str:
         return f"{self.owner.namespace}/{self.owner.name}"
@@ -30,4 +32,6 @@ class Resource:
         if generation > self.generation:
             self.is_edited.set()
         if generation >= self.generation:
+            if found["metadata"].get("labels") != self.latest["metadata"].get("labels"):
+                self.has_queue_news.set()
             self.latest, self.owner = found, Owner.of(found)

@@ -7,13 +7,14 @@ from typing import Any, cast
 import kopf
 
 from eagerfleet_operator.kube.api import Object
-from eagerfleet_operator.kube.objects.owner import UID
+from eagerfleet_operator.kube.objects.owner import KUEUE, UID
 from eagerfleet_operator.spec.model import GROUP, PLURAL, VERSION
 from eagerfleet_runtime.tasks import cancel
 
 WATCH_SECONDS = 300
 # The API server sends a bookmark about once a minute.
 SILENCE_SECONDS = 90
+WORKLOADS = (KUEUE, "v1beta2", "workloads")
 
 # Takes an object, and whether it is gone.
 Handler = Callable[[Object, bool], None]
@@ -47,6 +48,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.watching.client_timeout = WATCH_SECONDS + 10
     settings.watching.inactivity_timeout = SILENCE_SECONDS
     settings.watching.label_selectors["", "v1", "pods"] = UID
+    settings.watching.label_selectors[WORKLOADS] = UID
     return settings
 
 
@@ -60,6 +62,11 @@ async def watch_clusters(
 async def watch_nodes(on_node: Handler, take_signals: Callable[[], None]) -> None:
     """Watches all nodes, until the watch fails."""
     await _watch({("", "v1", "nodes"): on_node}, None, take_signals)
+
+
+async def watch_workloads(namespace: str | None, on_workload: Handler, take_signals: Callable[[], None]) -> None:
+    """Watches the Workloads of our Clusters, until the watch fails."""
+    await _watch({WORKLOADS: on_workload}, namespace, take_signals)
 
 
 async def _watch(

@@ -46,6 +46,7 @@ class LocalBackend:
     is_local = True
     image = node = ""
     halt: Cause | None = None
+    is_queued = False
 
     def __init__(
         self,

@@ -1,11 +1,12 @@
 """Decides what happens to a Cluster. Pure: the same time, spec and observations give the same plan.
 
 Invariants, which tests/planner/test_simulation.py checks at every step:
-- A slot has at most one holder, and a member that has lost its slot never gets one again.
+- A slot has at most one holder, and a retired member never gets one again.
 - Every member starts as a standby. A slot is filled only by promoting one that is warm.
 - A member is in the record before its pod exists, and is `Stopping` or forgotten before its pod is deleted.
 - A slot's command starts only after its last one has ended, or has been cut off for long enough to be paused.
 - No command of the group starts before all of the previous attempt are dead or fenced, and all run one version.
+- In a queue, a job never has more members than its tasks and spares.
 - While the coordinator is not heard, no task is judged by its silence.
 """
 

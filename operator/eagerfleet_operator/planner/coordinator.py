@@ -21,8 +21,8 @@ def judge(draft: Draft) -> None:
 def keep(draft: Draft) -> None:
     """Adds a coordinator if there is none, or a successor for one that has to go."""
     for member in _coordinators(draft):
-        # Locally, two cannot share the port.
-        needs_no_successor = member.state is MemberState.STARTING or draft.observed.is_local
+        # Locally, two cannot share the port, and a queue admits one.
+        needs_no_successor = member.state is MemberState.STARTING or draft.observed.is_local or draft.record.is_queued
         if needs_no_successor and (cause := _reason_to_go(draft, member)):
             retire(draft, member.name, cause)
     current, successor, *_ = *_coordinators(draft), None, None

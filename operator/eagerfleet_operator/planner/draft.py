@@ -28,7 +28,10 @@ class Draft:
         self.wanted = {job: launch_of(spec, job) for job in (*spec.jobs, COORDINATOR)}
         # Its launches, members, slots and failures are out of date until `finish`. Use the attributes below.
         record = shifted(observed.record, observed.clock_step)
-        self.record = replace(record, spec=spec, ledger=observed.ledger or record.ledger)
+        sizes = {job: size for job, size in record.sizes.items() if job in spec.jobs}
+        self.record = replace(
+            record, spec=spec, ledger=observed.ledger or record.ledger, sizes=sizes, is_queued=observed.is_queued
+        )
         self.members = {member.name: member for member in self.record.members if not member.is_stopping}
         self.stopping = {member.name: member for member in self.record.members if member.is_stopping}
         # Change it only through `put` and `remove`.
@@ -138,6 +141,10 @@ class Draft:
         """Whether the slot's task starts and stops with the group."""
         return self.launch_in(slot).is_command and roles.is_in_group(self.spec, slot.job)
 
+    def is_tight(self, job: str) -> bool:
+        """Whether a queue has left the job no room for a successor, so that the old pod has to go first."""
+        return self.record.is_queued and not (job in self.spec.jobs and self.spec.jobs[job].spares)
+
     def is_followed(self, job: str) -> bool:
         """Whether a living chief takes up the loss of a `ps`, or a new number of workers, so that nothing restarts."""
         chief = self.slots.get(roles.COORDINATING_TASK)
@@ -192,6 +199,7 @@ class Draft:
         old = self.observed.record
         is_same = (old.spec, old.restart, old.ledger) == (self.spec, self.record.restart, self.record.ledger)
         is_same = is_same and (old.resume, old.is_active) == (self.record.resume, self.record.is_active)
+        is_same = is_same and old.sizes == self.record.sizes
         is_same = is_same and all(self.versions[job].digest == digest for job, digest in old.versions.items())
         if is_same and old.slots == tuple(self.slots.values()):
             return False

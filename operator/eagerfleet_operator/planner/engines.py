@@ -11,7 +11,12 @@ from eagerfleet_operator.state.reasons import Cause, Note, Reason
 from eagerfleet_proto.control.membership import Task
 from eagerfleet_proto.stubs.control_pb2 import CONTACT_HEARD, AgentReport, Exit
 
-REASONS = {Exit.SIGNALLED: Reason.SIGNALLED, Exit.HUNG: Reason.HUNG, Exit.OUT_OF_MEMORY: Reason.OOM_KILLED}
+REASONS = {
+    Exit.SIGNALLED: Reason.SIGNALLED,
+    Exit.HUNG: Reason.HUNG,
+    Exit.UNHEALTHY: Reason.UNHEALTHY,
+    Exit.OUT_OF_MEMORY: Reason.OOM_KILLED,
+}
 
 
 def follow_reports(draft: Draft) -> None:

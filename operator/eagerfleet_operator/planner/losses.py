@@ -96,15 +96,18 @@ def _runs_its_engine(draft: Draft, member: Member) -> bool:
     return draft.slot_of(member.name) is not None and not draft.launch(member).runs_entrypoint
 
 
+def _should_try_anywhere(draft: Draft, member: Member) -> bool:
+    """A node whose end is announced stays shunned, unless a slot is empty."""
+    if set(member.avoids) - set(draft.record.shunned_nodes):
+        return True
+    return bool(member.avoids) and any(not slot.member for slot in draft.active_slots(member.job))
+
+
 def _judge_start(draft: Draft, member: Member, pod: Pod) -> Cause | None:
-    if (
-        pod.obstacle
-        and pod.obstacle.reason is Reason.UNSCHEDULABLE
-        and set(member.avoids) - set(draft.record.shunned_nodes)
-    ):
+    if pod.obstacle and pod.obstacle.reason is Reason.UNSCHEDULABLE and _should_try_anywhere(draft, member):
         if not draft.is_due_else_wake(member.created_at + draft.timeout):
             return None
-        # A node that we merely suspect is better than none.
+        # A node that we merely suspect is better than none, and Karpenter adds no node for a pod that names any.
         nodes.trust(draft, set(member.avoids))
         return Cause(Reason.UNSCHEDULABLE, f"it fits nowhere while it keeps off {', '.join(member.avoids)}")
     if member.created_at < draft.record.lost_nodes.get(pod.node, 0):

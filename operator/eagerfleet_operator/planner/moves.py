@@ -21,6 +21,8 @@ class _Move:
     task: Task
     cause: Cause
     successor: Member | None
+    # It has a successor, or there can be none before the holder has gone.
+    is_possible: bool
 
 
 def reason_to_go(draft: Draft, slot: Slot) -> Cause | None:
@@ -78,8 +80,8 @@ def advance(draft: Draft) -> None:
             draft.put(replace(slot, is_replacement_asked=True))
     _review_successors(draft)
     moves = _moves(draft)
-    slots = [(draft.slots[move.task], move.successor) for move in moves]
-    drains.review(draft, {slot.member for slot, successor in slots if successor or _imposed(draft, slot)})
+    slots = [(draft.slots[move.task], move.is_possible) for move in moves]
+    drains.review(draft, {slot.member for slot, is_possible in slots if is_possible or _imposed(draft, slot)})
     shared = [move for move in moves if restarts.involves_group(draft, draft.slots[move.task])]
     is_group_down = draft.record.restart.phase is RestartPhase.WAITING
     if first := _worth_a_restart(draft, shared):
@@ -91,7 +93,7 @@ def advance(draft: Draft) -> None:
                 _step(draft, move)
             if draft.slots[move.task] != before:
                 restarts.wait_for_successors(draft)
-        elif move.cause.reason is not Reason.ROLLED or draft.slots[move.task].drain or _may_roll(draft):
+        elif not _goes_in_turn(draft, move) or draft.slots[move.task].drain or _may_roll(draft):
             _step(draft, move)
     # Or the keys would come back to them.
     draft.departing |= {slot.member for slot in (draft.slots[move.task] for move in moves) if slot.grace}
@@ -132,7 +134,7 @@ def _moves(draft: Draft) -> list[_Move]:
         successor = next((each for each in warm.get(slot.job, ()) if _may_succeed(draft, each, slot)), None)
         if successor:
             warm[slot.job].remove(successor)
-        moves.append(_Move(slot.task, cause, successor))
+        moves.append(_Move(slot.task, cause, successor, bool(successor) or draft.is_tight(slot.job)))
     return moves
 
 
@@ -146,8 +148,10 @@ def _may_succeed(draft: Draft, member: Member, slot: Slot) -> bool:
 
 def _worth_a_restart(draft: Draft, moves: list[_Move]) -> _Move | None:
     """A move that can be made now. Leaving a node is worth nothing until all that are on it can leave."""
-    is_stranded = any(move.cause.reason is Reason.NODE_NOTICE and not move.successor for move in moves)
-    ready = (move for move in moves if move.successor and copies.may_move(draft, draft.slots[move.task]))
+    is_stranded = any(move.cause.reason is Reason.NODE_NOTICE and not move.is_possible for move in moves)
+    # In a queue, the next successor has room only when the last move is made.
+    is_stranded = is_stranded and not draft.record.is_queued
+    ready = (move for move in moves if move.is_possible and copies.may_move(draft, draft.slots[move.task]))
     return next((move for move in ready if move.cause.reason is not Reason.NODE_NOTICE or not is_stranded), None)
 
 
@@ -159,7 +163,7 @@ def _step(draft: Draft, move: _Move) -> None:
     needs_none = (has_stopped or draft.versions[slot.job].runs_entrypoint) and draft.is_outdated(
         draft.members[slot.member]
     )
-    if slot.grace or not (move.successor or needs_none) or not copies.may_move(draft, slot):
+    if slot.grace or not (move.is_possible or needs_none) or not copies.may_move(draft, slot):
         return
     if launch.is_command and (_state_would_be_lost(draft, slot) or _has_only_state(draft, slot)):
         return
@@ -179,6 +183,9 @@ def _step(draft: Draft, move: _Move) -> None:
 def _has_only_state(draft: Draft, slot: Slot) -> bool:
     """Whether the holder has to stay until its script's state is elsewhere. A pod that has ended stays for nothing."""
     pod = draft.observed.pods.get(slot.member)
+    # With no room for a successor and no peer gone yet, waiting would hold the group up for ever.
+    if draft.is_tight(slot.job) and all(each.member in leaving(draft) for each in draft.active_slots(slot.job)):
+        return False
     return bool(pod and not pod.ending) and memory.is_only_holder(draft, slot, leaving(draft) | {slot.member})
 
 
@@ -198,6 +205,12 @@ def _review_successors(draft: Draft) -> None:
             retire(draft, name, Cause(Reason.UNNEEDED, "it was a successor that is no longer needed"))
         elif report and report.incarnation != slot.successor_incarnation:
             draft.end_succession(name)
+
+
+def _goes_in_turn(draft: Draft, move: _Move) -> bool:
+    """Moves without a successor would otherwise all be made at once."""
+    is_chosen = not _imposed(draft, draft.slots[move.task])
+    return move.cause.reason is Reason.ROLLED or (is_chosen and draft.is_tight(move.task.job))
 
 
 def _may_roll(draft: Draft) -> bool:

@@ -43,7 +43,7 @@ def _is_proved(draft: Draft, job: str) -> bool:
     wanted, slots = draft.wanted[job], draft.active_slots(job)
     has_never_run = isinstance(draft.record.state, Starting) and not any(slot.incarnation for slot in slots)
     # The kubelet pulls an entrypoint's image only when the program may start.
-    if wanted.runs_entrypoint or has_never_run or not slots:
+    if wanted.runs_entrypoint or has_never_run or not slots or draft.is_tight(job):
         return True
     members = (each for each in draft.members.values() if (each.job, each.launch) == (job, wanted.digest))
     return any(draft.observed.is_warm(each.name) for each in members)

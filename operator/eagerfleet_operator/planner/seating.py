@@ -33,7 +33,8 @@ def warm_standbys(draft: Draft) -> dict[str, list[Member]]:
     """Those that could take a slot now, by job."""
     warm = defaultdict(list)
     for member in draft.standbys():
-        if draft.observed.is_warm(member.name) and not draft.is_outdated(member):
+        is_warm = draft.observed.is_warm(member.name) and not draft.is_outdated(member)
+        if is_warm and draft.observed.reports[member.name].incarnation != member.former_incarnation:
             warm[member.job].append(member)
     return warm
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from eagerfleet_operator.planner import copies, drains, grace, restarts
+from eagerfleet_operator.planner import capacity, copies, drains, grace, restarts
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.retiring import retire
 from eagerfleet_operator.state.members import Slot
@@ -16,12 +16,18 @@ SCALED_AWAY = Cause(Reason.SCALED, "its slot was scaled away")
 def resize(draft: Draft) -> None:
     """Makes the slots match the spec, and restarts the group if its TF_CONFIG changes by that."""
     spec, old = draft.spec, draft.observed.record
+    capacity.choose_sizes(draft)
     _add_slots(draft)
     _mark_surplus(draft)
     for name in sorted(spec.jobs.keys() | old.spec.jobs.keys()):
-        before, after = (each.jobs[name].replicas if name in each.jobs else 0 for each in (old.spec, spec))
+        before, after = old.size_of(name), draft.record.size_of(name)
         if before != after and old.slots:
-            draft.note_change(Reason.SCALED, f"{name} goes from {before} to {after} tasks")
+            why = (
+                ", since no more can start"
+                if after < before and name in spec.jobs and capacity.missing(draft, name)
+                else ""
+            )
+            draft.note_change(Reason.SCALED, f"{name} goes from {before} to {after} tasks{why}")
             if old.is_active and (name not in spec.jobs or spec.is_listed(name)):
                 restarts.after_resize(draft, name)
     _remove_slots(draft)
@@ -29,16 +35,16 @@ def resize(draft: Draft) -> None:
 
 
 def _add_slots(draft: Draft) -> None:
-    for name, job in draft.spec.jobs.items():
-        for index in range(job.replicas):
+    for name in draft.spec.jobs:
+        for index in range(draft.record.size_of(name)):
             if Task(name, index) not in draft.slots:
                 draft.put(Slot(name, index, vacant_since=draft.now))
 
 
 def _mark_surplus(draft: Draft) -> None:
+    sizes = {job: draft.record.size_of(job) for job in draft.spec.jobs}
     for slot in list(draft.slots.values()):
-        job = draft.spec.jobs.get(slot.job)
-        is_surplus = not job or slot.index >= job.replicas
+        is_surplus = slot.index >= sizes.get(slot.job, 0)
         if slot.is_leaving != is_surplus:
             draft.put(replace(slot, is_leaving=is_surplus))
 
@@ -56,7 +62,8 @@ def _remove_slots(draft: Draft) -> None:
     could_hold_copies = any(slot.incarnation and draft.launch_in(slot).engine == "numpy" for slot in leaving)
     if leaving and (not could_hold_copies or copies.have_settled(draft)) and have_keys_moved:
         for slot in leaving:
-            for member in {slot.member, slot.successor} & draft.members.keys():
+            going = {slot.successor} if capacity.unseat(draft, slot) else {slot.member, slot.successor}
+            for member in going & draft.members.keys():
                 retire(draft, member, SCALED_AWAY)
             draft.remove(slot.task)
 

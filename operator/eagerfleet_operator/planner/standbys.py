@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from eagerfleet_operator.planner import budgets
+from eagerfleet_operator.planner import budgets, capacity
 from eagerfleet_operator.planner.draft import Draft
 from eagerfleet_operator.planner.moves import reason_to_go
 from eagerfleet_operator.planner.retiring import retire
-from eagerfleet_operator.state.members import Member, Slot
+from eagerfleet_operator.state.lifecycle import Starting
+from eagerfleet_operator.state.members import Member, MemberState, Slot
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_proto.control import restart_budget
 
@@ -33,10 +34,16 @@ def restock(draft: Draft) -> None:
             _restock_spares(draft, job, current)
 
 
+def _room(draft: Draft, job: str, standbys: list[Member]) -> int:
+    """How many of such standbys the job may have, beside its other members, within what a queue has admitted."""
+    others = sum(member.job == job for member in draft.members.values()) - len(standbys)
+    return max(draft.spec.jobs[job].replicas + draft.spec.jobs[job].spares - others, 0)
+
+
 def _keep_trial(draft: Draft, job: str, others: list[Member]) -> None:
     """Keeps one standby with the job's edited template, which proves it by getting warm."""
     wanted = draft.wanted[job]
-    is_needed = wanted != draft.versions[job] and not wanted.runs_entrypoint
+    is_needed = wanted != draft.versions[job] and not wanted.runs_entrypoint and not draft.is_tight(job)
     trial = next((each for each in others if is_needed and each.launch == wanted.digest), None)
     _retire_all(draft, [member for member in others if member is not trial])
     if is_needed and not trial and budgets.may_enlist(draft, job, wanted):
@@ -52,7 +59,7 @@ def _retire_noticed(draft: Draft, job: str, standbys: list[Member]) -> list[Memb
     noticed = [each for each in standbys if observed.notice(each.name) and each.target_index not in vacant]
     counted = [member for member in standbys if member not in noticed]
     lacking = max(draft.spec.jobs[job].spares - sum(observed.is_warm(each.name) for each in counted), 0)
-    kept = [member for member in noticed if observed.is_warm(member.name)][:lacking]
+    kept = [] if draft.record.is_queued else [member for member in noticed if observed.is_warm(member.name)][:lacking]
     _retire_all(draft, [member for member in noticed if member not in kept])
     return counted
 
@@ -72,13 +79,17 @@ def _restock_spares(draft: Draft, job: str, standbys: list[Member]) -> None:
     reasons = [cause.reason for slot in draft.active_slots(job) if (cause := reason_to_go(draft, slot))]
     # A roll goes task by task, so one standby is enough for it, and a spare will do.
     spares = max(draft.spec.jobs[job].spares, 1 if Reason.ROLLED in reasons else 0)
-    wanted = spares + len(vacant) + len(reasons) - reasons.count(Reason.ROLLED)
+    # A gang scheduler would count a spare in place of a task.
+    spares = 0 if draft.spec.gang and isinstance(draft.record.state, Starting) else spares
+    wanted = spares + len(vacant) + len(reasons) - reasons.count(Reason.ROLLED) + capacity.missing(draft, job)
+    wanted = min(wanted, _room(draft, job, standbys)) if draft.record.is_queued else wanted
     by_index = {slot.index: slot for slot in vacant}
-    # The most useful first: named as a successor, then warm, then made for a vacant slot, then oldest.
+    # The most useful first: named as a successor, then warm, then registered, then made for a vacant slot, then oldest.
     standbys.sort(
         key=lambda member: (
             member.name not in draft.successions,
             not draft.observed.is_warm(member.name),
+            member.state is MemberState.STARTING,
             member.target_index not in by_index,
         )
     )
@@ -94,6 +105,7 @@ def _restock_entrypoints(draft: Draft, job: str, standbys: list[Member]) -> None
     """Such a standby fits one slot only."""
     causes = ((slot, reason_to_go(draft, slot)) for slot in draft.active_slots(job))
     going = [slot for slot, cause in causes if slot.grace or (cause and cause.reason is not Reason.ROLLED)]
+    going = [] if draft.is_tight(job) else going
     wanted: dict[int | None, Slot] = {slot.index: slot for slot in (*_vacancies(draft, job), *going)}
     _retire_all(draft, [member for member in standbys if not wanted.pop(member.target_index, None)])
     if wanted and budgets.may_enlist(draft, job, draft.versions[job]):

@@ -5,7 +5,7 @@ from eagerfleet_operator.state.record import Failure, Record
 from eagerfleet_proto.control.restart_budget import WINDOW_SECONDS
 
 # A signal is left out, since it usually comes from outside.
-CRASHES = (Reason.EXITED, Reason.HUNG, Reason.OOM_KILLED)
+CRASHES = (Reason.EXITED, Reason.HUNG, Reason.UNHEALTHY, Reason.OOM_KILLED)
 MIN_PROOF_SECONDS = 5.0
 
 

@@ -30,7 +30,7 @@ def diagnose(now: float, observed: Observed, states: list[TaskState]) -> tuple[P
         case lifecycle.Suspended():
             return "Suspended", Cause(Reason.SUSPENDED, "`suspend` is true")
         case lifecycle.Queued():
-            return "Pending", Cause(Reason.QUEUED, "it waits to be admitted")
+            return "Pending", observed.halt or Cause(Reason.QUEUED, "it waits to be admitted")
         case lifecycle.Stopping(cause):
             stopping = Cause(Reason.STOPPING, f"{cause.message}, and its tasks are being stopped")
             if any(slot.member for slot in record.slots):
@@ -43,7 +43,7 @@ def diagnose(now: float, observed: Observed, states: list[TaskState]) -> tuple[P
         or disagreement(observed)
     )
     if not trouble or trouble.reason in (Reason.STARTING, Reason.UPDATING):
-        trouble = crash_loop(now, record) or trouble
+        trouble = crash_loop(now, record) or trouble or _shrinkage(observed)
     if trouble:
         return "Degraded" if _has_run(record.state) else "Pending", trouble
     return "Ready", _bad_link(observed) or Cause(Reason.READY, f"all {len(states)} tasks are ready")
@@ -126,6 +126,15 @@ def _slot_trouble(now: float, observed: Observed, slot: Slot, state: TaskState, 
         obstacle = obstacle_of(observed, slot.job, observed.record.versions.get(slot.job))
         return obstacle or Cause(Reason.STARTING, "waiting for a new member")
     return Cause(Reason.STARTING, "waiting for the other tasks" if is_held else "its engine is starting")
+
+
+def _shrinkage(observed: Observed) -> Cause | None:
+    for name, size in observed.record.sizes.items():
+        if size < (wanted := observed.record.spec.jobs[name].replicas):
+            obstacle = obstacle_of(observed, name)
+            why = f"another cannot start: {obstacle.message}" if obstacle else "it grows once more are warm"
+            return Cause(Reason.SHRUNK, f"{name} runs with {size} of {wanted} tasks; {why}")
+    return None
 
 
 def _lag(observed: Observed) -> Cause | None:

@@ -21,6 +21,9 @@ NOTEWORTHY = (
     Reason.BACK_OFF,
     Reason.CRASH_LOOP,
     Reason.COORDINATOR_UNREACHABLE,
+    Reason.QUEUED,
+    Reason.QUEUE_UNAVAILABLE,
+    Reason.SHRUNK,
     Reason.UPGRADE_NEEDED,
     Reason.WORKERS_DISAGREE,
 )
@@ -56,6 +59,7 @@ def at_standstill(status: Status, cause: Cause) -> Status:
     if status.phase in ("Succeeded", "Failed"):
         return status
     phase = {"Ready": "Degraded", "Suspended": "Pending"}.get(status.phase, status.phase)
+    phase = "Failed" if cause.reason is Reason.START_TIMEOUT else phase
     return status.model_copy(update={"phase": phase, "reason": cause.reason.value, "message": cause.message})
 
 
@@ -74,7 +78,7 @@ def concerns(observed: Observed, status: Status) -> Concerns:
         message = f"the script gets the default recovery: {status.memory.message}"
         found["", Reason.UNABLE] = Note(Reason.UNABLE, message, is_warning=True)
     if (reason := Reason(status.reason)) in NOTEWORTHY:
-        found["", reason] = Note(reason, status.message, is_warning=reason is not Reason.READY)
+        found["", reason] = Note(reason, status.message, is_warning=reason not in (Reason.READY, Reason.QUEUED))
     return found
 
 
@@ -88,6 +92,7 @@ def _jobs(observed: Observed, states: list[TaskState]) -> dict[str, JobStatus]:
     return {
         name: JobStatus(
             replicas=job.replicas,
+            size=record.sizes.get(name),
             ready=counts[name, TaskState.READY],
             succeeded=counts[name, TaskState.SUCCEEDED],
             updated=versions[name, launch_of(record.spec, name).digest],

@@ -14,6 +14,7 @@ PLURAL = "clusters"
 MAX_TASKS = 4096
 MAX_SPARES = 256
 MAX_JOBS = 32
+MAX_PROCESSES = 64
 SOURCE_KEY = "source.tar.gz"
 # NAME-coordinator has to be a Service's name.
 MAX_NAME_LENGTH = 51
@@ -32,6 +33,7 @@ Duration = Annotated[str, StringConstraints(pattern=DURATION, max_length=48)]
 Module = Annotated[str, StringConstraints(pattern=MODULE, max_length=256)]
 Root = Annotated[str, StringConstraints(pattern=ABSOLUTE, max_length=1024)]
 Engine = Literal["numpy", "tensorflow", "command"]
+Framework = Literal["tensorflow", "pytorch", "jax"]
 # Kubernetes' own types, which the API server checks when the operator tries a pod.
 Foreign = dict[str, Any]
 
@@ -52,6 +54,11 @@ def task_container(template: Foreign | None) -> Foreign:
 def _numpy() -> Engine:
     # A factory keeps the default out of the CRD, where it would be applied beside a command too.
     return "numpy"
+
+
+def _each_task() -> Literal["Task"]:
+    # Likewise, beside a framework whose tasks restart together.
+    return "Task"
 
 
 class Model(BaseModel):
@@ -84,6 +91,12 @@ class Job(Model):
     """Tasks that all run the same thing."""
 
     replicas: int = Field(default=1, ge=0, le=MAX_TASKS, description="The number of tasks.")
+    min_replicas: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_TASKS,
+        description="With no room for more, the job runs with as few tasks as this. By default `replicas`.",
+    )
     spares: int = Field(default=0, ge=0, le=MAX_SPARES, description="Warm pods that wait to take a lost task's slot.")
     engine: Engine = Field(
         default_factory=_numpy, description="What a task runs: `numpy`, or `command` if there is a command."
@@ -94,6 +107,12 @@ class Job(Model):
         max_length=1024,
         description="The program and its arguments; no shell reads them. Without one, `engine: command` runs the "
         "command of the template's container, or else the image's entrypoint.",
+    )
+    processes_per_task: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_PROCESSES,
+        description="For `pytorch` and `jax`: how many times each task runs the command at once. By default 1.",
     )
     env: dict[str, str] | None = Field(default=None, max_length=256, description="Environment variables of the engine.")
     preload: list[Module] | None = Field(
@@ -192,6 +211,10 @@ class Spec(Model):
     jobs: dict[str, Job] = Field(
         min_length=1, max_length=MAX_JOBS, description="By TensorFlow job name. `kubectl scale` acts on `worker`."
     )
+    framework: Framework = Field(
+        default="tensorflow",
+        description="Whose variables commands get. `pytorch` and `jax` imply `restartScope: Cluster`.",
+    )
     failure_timeout: Duration = Field(
         default="10s", description="How long a task may be silent before it counts as lost."
     )
@@ -208,7 +231,13 @@ class Spec(Model):
         "Commands that restart together share them.",
     )
     restart_scope: Literal["Task", "Cluster"] = Field(
-        default="Task", description="With `Cluster`, all commands restart together whenever membership changes."
+        default_factory=_each_task,
+        description="With `Cluster`, all commands restart together whenever membership changes. By default `Task`.",
+    )
+    resize_delay: Duration | None = Field(
+        default=None,
+        description="For jobs with `minReplicas`: how long a slot stays empty before the job shrinks, and the least "
+        "time from a resize to the next growth. By default `30s`.",
     )
     recover_from: Literal["Checkpoint", "Memory"] = Field(
         default="Checkpoint",
@@ -263,6 +292,18 @@ class Spec(Model):
     coordinator: Coordinator | None = Field(default=None, description="Kubernetes only. The coordinator's pod.")
     network_policy: NetworkPolicy | None = Field(default=None, description="Kubernetes only. Who may reach the tasks.")
     gang: Gang | None = Field(default=None, description="Kubernetes only. Schedules all tasks together or not at all.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _framework_implies_scope(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("framework") in ("pytorch", "jax") and data.get("restartScope") is None:
+            return data | {"restartScope": "Cluster"}
+        return data
+
+    @property
+    def resize_seconds(self) -> float:
+        """`resizeDelay`, or its default."""
+        return seconds(self.resize_delay or "30s")
 
     @property
     def task_count(self) -> int:

@@ -67,6 +67,8 @@ def _can_load_hooks(spec: Spec) -> bool:
 
 
 _TASKS = "self.jobs.map(name, self.jobs[name].replicas).sum()"
+_IS_TENSORFLOW = "self.framework == 'tensorflow'"
+_RESTARTS_ALONE = f"(has(self.restartScope) ? self.restartScope == 'Task' : {_IS_TENSORFLOW})"
 _HAS_COMMAND = f"self.jobs.exists(name, {_engine_is('command', 'self.jobs[name]')})"
 _CAN_LOAD_HOOKS = (
     f"{_HAS_COMMAND} && self.jobs.all(name, "
@@ -74,11 +76,20 @@ _CAN_LOAD_HOOKS = (
 )
 
 JOB_RULES: list[Rule[Job]] = [
-    *(_only_for("command", field) for field in ("command", "preload", "progressTimeout", "finalExitCodes")),
+    *(
+        _only_for("command", field)
+        for field in ("command", "preload", "progressTimeout", "finalExitCodes", "processesPerTask")
+    ),
     *(_only_for("numpy", field) for field in ("fileRoots", "kernels")),
     _needs_command("spares", "self.spares > 0"),
     _needs_command("preload", "has(self.preload) && size(self.preload) > 0"),
-    _needs_command("progressTimeout", "has(self.progressTimeout)"),
+    *(_needs_command(field, f"has(self.{field})") for field in ("progressTimeout", "minReplicas", "processesPerTask")),
+    Rule(
+        "minReplicas",
+        "cannot be more than `replicas`",
+        lambda job: (job.min_replicas or 0) <= job.replicas,
+        "!has(self.minReplicas) || self.minReplicas <= self.replicas",
+    ),
     Rule(
         "command",
         "the program's name is empty",
@@ -129,13 +140,40 @@ SPEC_RULES: list[Rule[Spec]] = [
         f"stable addressing allows at most {MAX_STABLE_SLOTS} tasks; set `addressing: Direct`",
         lambda spec: not spec.is_stable or spec.task_count <= MAX_STABLE_SLOTS,
         f"{_TASKS} <= {MAX_STABLE_SLOTS} || "
-        f"!(has(self.addressing) ? self.addressing == 'Stable' : self.restartScope == 'Task' && {_HAS_COMMAND})",
+        f"!(has(self.addressing) ? self.addressing == 'Stable' : {_RESTARTS_ALONE} && {_HAS_COMMAND})",
     ),
     Rule(
         "addressing",
         "a job that runs its image's entrypoint needs `Stable`: its TF_CONFIG is fixed before any pod has an address",
         lambda spec: spec.is_stable or not any(job.runs_entrypoint for job in spec.jobs.values()),
         None,
+    ),
+    Rule(
+        "framework",
+        "`pytorch` and `jax` need a job with a `command`",
+        lambda spec: spec.framework == "tensorflow" or any(job.engine == "command" for job in spec.jobs.values()),
+        f"{_IS_TENSORFLOW} || {_HAS_COMMAND}",
+    ),
+    Rule(
+        "restartScope",
+        "`pytorch` and `jax` cannot take a single task back, so it must be `Cluster`, or left out",
+        lambda spec: spec.framework == "tensorflow" or spec.restart_scope == "Cluster",
+        f"{_IS_TENSORFLOW} || !{_RESTARTS_ALONE}",
+    ),
+    Rule(
+        "framework",
+        "`recoverFrom: Memory` and `trackSteps` are for `tensorflow` only; others can call `eagerfleet.beat(step)`",
+        lambda spec: spec.framework == "tensorflow" or not (spec.track_steps or spec.recover_from == "Memory"),
+        f"{_IS_TENSORFLOW} || !(self.trackSteps || self.recoverFrom == 'Memory')",
+    ),
+    Rule(
+        "jobs",
+        "`processesPerTask` applies to `framework: pytorch` and `jax` only",
+        lambda spec: (
+            spec.framework != "tensorflow" or all((job.processes_per_task or 1) == 1 for job in spec.jobs.values())
+        ),
+        f"!({_IS_TENSORFLOW}) || self.jobs.all(name, "
+        "!has(self.jobs[name].processesPerTask) || self.jobs[name].processesPerTask == 1)",
     ),
     Rule(
         "failureTimeout",

@@ -27,7 +27,8 @@ class Report(BaseModel):
 class JobStatus(Report):
     """How one job is doing."""
 
-    replicas: int = Field(description="The number of slots.")
+    replicas: int = Field(description="The number of tasks that is wanted.")
+    size: int | None = Field(default=None, description="With `minReplicas`: the number that the job runs with.")
     ready: int = Field(description="Tasks that are known to serve, or to run their command.")
     succeeded: int = Field(description="Tasks whose command has exited 0.")
     updated: int = Field(description="Tasks that run the job's present template.")

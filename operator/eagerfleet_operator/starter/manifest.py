@@ -29,6 +29,7 @@ SERVERS = """\
   # A lost `ps` is refilled, and workers are added and removed, while the chief runs.
   recoverFrom: Memory
 """
+RANKS = "  # The script joins other processes, which all start together.\n  framework: {}\n"
 ALONE = "  # The script names no strategy for several machines, so it gets one task.\n"
 SPARE = "spares: 0  # With 1, a warm pod waits to take a lost task's place."
 
@@ -49,13 +50,22 @@ def manifest_for(script: Script, path: str, image: str) -> str:
         )
     elif "MultiWorkerMirroredStrategy" in script.names:
         settings, jobs = MIRRORED, {"worker": ["replicas: 2", SPARE, *program]}
+    elif framework := _framework(script):
+        settings, jobs = RANKS.format(framework), {"worker": ["replicas: 2", SPARE, *program]}
     else:
-        tracking = "  trackSteps: true  # Status then shows its progress.\n" if script.libraries else ""
+        is_tensorflow = script.libraries and not {"torch", "jax"} & set(script.libraries)
+        tracking = "  trackSteps: true  # Status then shows its progress.\n" if is_tensorflow else ""
         settings, jobs = ALONE + tracking, {"worker": ["replicas: 1", SPARE, *program]}
     if "evaluator" in script.texts and "SidecarEvaluator" in script.names:
         jobs["evaluator"] = program
     body = "".join(f"    {name}:\n" + "".join(f"      {line}\n" for line in lines) for name, lines in jobs.items())
     return f"{HEAD.format(version=API_VERSION, name=_quoted(_name_for(path)))}{settings}  jobs:\n{body}"
+
+
+def _framework(script: Script) -> str | None:
+    if "init_process_group" in script.names:
+        return "pytorch"
+    return "jax" if "jax" in script.libraries and {"distributed", "initialize"} <= script.names else None
 
 
 def _program(script: Script, path: str) -> list[str]:

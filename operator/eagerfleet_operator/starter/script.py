@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from eagerfleet_operator.spec.documents import BadInputError
 
 # Importing these starts no thread and runs no op.
-PRELOADABLE = ("tensorflow", "keras", "tf_keras")
+PRELOADABLE = ("tensorflow", "keras", "tf_keras", "torch", "jax")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from eagerfleet_operator.state.record import Record
 TIMES = frozenset(
     {
         *("brake_until", "created_at", "deadline", "failed_at", "finished_at", "group_failed_at"),
-        *("lost_nodes", "started_at", "time", "times", "vacant_since"),
+        *("lost_nodes", "resized_at", "started_at", "time", "times", "vacant_since"),
     }
 )
 

@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from eagerfleet_operator.spec.model import Engine, Foreign, Spec, seconds, task_container
+from eagerfleet_operator.spec.model import Engine, Foreign, Framework, Spec, seconds, task_container
 
 # The job of the coordinator's member. No job of a user's can have this name.
 COORDINATOR = "-"
@@ -34,6 +34,8 @@ class Launch:
     tracks_steps: bool = False
     holds_state: bool = False
     source: str | None = None
+    framework: Framework = "tensorflow"
+    processes_per_task: int = 1
 
     @cached_property
     def digest(self) -> str:
@@ -99,4 +101,6 @@ def _launch_of(spec: Spec, name: str) -> Launch:
         tracks_steps=holds_state or (job.engine == "command" and spec.track_steps),
         holds_state=holds_state,
         source=spec.source if job.engine == "command" or job.kernels else None,
+        framework=spec.framework if job.engine == "command" else "tensorflow",
+        processes_per_task=job.processes_per_task or 1,
     )

@@ -11,7 +11,7 @@ from eagerfleet_proto.control.membership import Task
 
 
 class MemberState(enum.StrEnum):
-    """The states of a member before it is `Stopping`. It passes through them in order."""
+    """The states of a member before it is `Stopping`. It passes through them in order, unless its job shrinks."""
 
     # Its agent has not been heard yet.
     STARTING = "Starting"
@@ -47,6 +47,8 @@ class Member:
     avoids: tuple[str, ...] = ()
     # Empty until it has registered.
     agent_address: str = ""
+    # That of the server which it ran in a slot that its job has given up. It is no good for any other.
+    former_incarnation: int | None = None
 
     @property
     def is_coordinator(self) -> bool:

@@ -76,6 +76,8 @@ class Observed:
     ports: Sequence[int] = ()
     # Why the Cluster may have no tasks, although it is not suspended. It waits in the state `Queued` meanwhile.
     halt: Cause | None = None
+    # Whether it waits for Kueue, or has a Workload there.
+    is_queued: bool = False
     # The operator's own image, which a Cluster takes whenever it starts. Empty locally.
     image: str = ""
     is_local: bool = False

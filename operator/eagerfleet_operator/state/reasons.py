@@ -40,6 +40,7 @@ class Reason(enum.StrEnum):
     SIGNALLED = "Signalled", Payer.TASK
     HUNG = "Hung", Payer.TASK, "Fix what the task waits for. If it was merely slow, raise `progressTimeout`."
     OOM_KILLED = "OOMKilled", Payer.TASK, "Give the job more memory, or have the program use less."
+    UNHEALTHY = "Unhealthy", Payer.TASK, "Fix what the template's probe checks, or give the probe more time."
     INIT_FAILED = "InitFailed", Payer.TASK
     CANNOT_START = (
         "CannotStart",
@@ -68,6 +69,7 @@ class Reason(enum.StrEnum):
     )
     IMAGE_PULL = "ImagePull", Payer.JOB, "Check the job's `image`, and the `imagePullSecrets` of its template."
     NAME_TAKEN = "NameTaken", Payer.JOB, "Rename the Cluster, or remove the object that is in the way."
+    POD_SETUP = "PodSetup", Payer.JOB, "Create or free the volume that the kubelet names, or check the node's network."
     QUOTA_EXCEEDED = (
         "QuotaExceeded",
         Payer.JOB,
@@ -110,7 +112,8 @@ class Reason(enum.StrEnum):
 
     # The state of a Cluster.
     READY = "Ready"
-    QUEUED = "Queued"
+    QUEUED = "Queued", Payer.NOBODY, "It starts when Kueue admits it. `kubectl describe workloads` tells more."
+    SHRUNK = "Shrunk", Payer.NOBODY, "It grows by itself once the missing pods can start. Free or add nodes for them."
     STARTING = "Starting", Payer.NOBODY, _WAIT
     UPDATING = "Updating", Payer.NOBODY, _WAIT
     RESTORING = "Restoring", Payer.NOBODY, _WAIT
@@ -181,6 +184,11 @@ class Reason(enum.StrEnum):
         "OperatorUnavailable",
         Payer.NOBODY,
         "Check the operator's pods and their log, and that it watches this namespace.",
+    )
+    QUEUE_UNAVAILABLE = (
+        "QueueUnavailable",
+        Payer.NOBODY,
+        "Install Kueue and check the queue's settings, or remove the label kueue.x-k8s.io/queue-name.",
     )
     UNCONFIRMED = (
         "Unconfirmed",

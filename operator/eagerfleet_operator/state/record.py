@@ -113,6 +113,11 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict)
     # Those of all members and versions, by digest.
     launches: dict[str, Launch] = field(default_factory=dict)
+    # How many slots each job with `minReplicas` has, and when the operator last changed one of these numbers.
+    sizes: dict[str, int] = field(default_factory=dict)
+    resized_at: float | None = None
+    # It may have a Workload in a queue, and then gets no more pods than its tasks and spares.
+    is_queued: bool = False
     members: tuple[Member, ...] = ()
     slots: tuple[Slot, ...] = ()
     failures: tuple[Failure, ...] = ()
@@ -131,6 +136,10 @@ class Record:
     def coordinator(self) -> Member | None:
         """The member that serves as the coordinator, or will."""
         return next((member for member in self.members if member.is_coordinator and not member.is_stopping), None)
+
+    def size_of(self, job: str) -> int:
+        """How many tasks the job is to run with. With no room for more, that is fewer than its `replicas`."""
+        return self.sizes.get(job, self.spec.jobs[job].replicas) if job in self.spec.jobs else 0
 
     def version_of(self, job: str) -> Launch | None:
         """The launch that fills the job's slots."""

@@ -52,6 +52,8 @@ def leaders(spec: Spec, commands: Sequence[Task], jobs: Collection[str]) -> list
     workers = [task for task in commands if task.job == WORKER]
     if spec.success_policy == "Leader":
         named = chiefs or workers[:1]
+    elif spec.framework != "tensorflow":
+        named = [task for task in commands if restarts_together(spec, task.job)]
     elif chiefs and never_ends(WORKER, jobs) and spec.success_policy != "AllWorkers":
         named = chiefs
     else:

@@ -34,6 +34,7 @@ def membership_of(record: Record) -> Membership:
                 is_unlisted=slot.job in wanted and not spec.is_listed(slot.job),
                 never_restarts=slot.job in wanted and spec.jobs[slot.job].restart_policy == "Never",
                 stops_last=roles.stops_last(spec, slot.job),
+                more_processes=(record.version_of(slot.job) or launch).processes_per_task - 1,
             )
         job = jobs[slot.job]
         job.size += 1
@@ -61,8 +62,8 @@ def lineage_of(record: Record) -> str:
     """Changes whenever a held state might no longer fit the group. Empty if the group holds none."""
     spec = record.spec
     versions = [
-        (name, job.replicas, record.version_of(name))
-        for name, job in spec.jobs.items()
+        (name, record.size_of(name), record.version_of(name))
+        for name in spec.jobs
         if roles.restarts_together(spec, name)
     ]
     if not any(version and version.holds_state for *_, version in versions):

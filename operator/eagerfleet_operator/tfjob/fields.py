@@ -16,6 +16,7 @@ _EXPECTED = {str: "text", int: "a whole number", bool: "true or false", list: "a
 class Findings:
     """The faults and warnings of one document, and each mapping of it that was opened."""
 
+    kind: str
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     opened: list["Fields"] = field(default_factory=list)
@@ -26,6 +27,8 @@ class Fields:
 
     def __init__(self, values: dict[str, Any], path: str, findings: Findings) -> None:
         self.path = path
+        # Of the whole document.
+        self.kind = findings.kind
         self._left = dict(values)
         self._asked: list[str] = []
         self._findings = findings
@@ -97,4 +100,4 @@ class Fields:
     def warn_of_the_rest(self) -> None:
         """Warns of every key that nobody has read."""
         for key in self._left:
-            self.warn(key, f"dropped: a TFJob has no such field{suggestion(key, self._asked)}")
+            self.warn(key, f"dropped: a {self.kind} has no such field{suggestion(key, self._asked)}")

@@ -13,6 +13,14 @@ Jobs = dict[str, dict[str, Any]]
 
 def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
     """The fields of the Cluster's spec that stand for the TFJob's policies."""
+    own = {"restartScope": _restart_scope(spec, jobs), "successPolicy": _success_policy(spec, jobs)}
+    spec.drop("terminationPolicy", "the chief and the workers decide success")
+    spec.drop("tensorboard", "run TensorBoard as a Deployment of its own")
+    return {key: value for key, value in own.items() if value} | convert_run_policy(spec, jobs)
+
+
+def convert_run_policy(spec: Fields, jobs: Jobs) -> dict[str, Any]:
+    """Those that stand for the policies which all of Kubeflow's jobs share."""
     run_policy = spec.inner("runPolicy")
     holder = dict.fromkeys(_MOVED, run_policy)
     for key in _MOVED:
@@ -22,9 +30,7 @@ def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
             holder[key] = spec
     ttl = holder["ttlSecondsAfterFinished"].count("ttlSecondsAfterFinished")
     converted = {
-        "restartScope": _restart_scope(spec, jobs),
         "backoffLimit": _backoff_limit(holder["backoffLimit"]),
-        "successPolicy": _success_policy(spec, jobs),
         "cleanPodPolicy": holder["cleanPodPolicy"].one_of("cleanPodPolicy", ["None", "Running", "All"]) or "None",
         "activeDeadline": _duration(holder["activeDeadlineSeconds"].count("activeDeadlineSeconds")),
         "ttlAfterFinished": _duration(spec.count("ttlSecondsAfterFinishing") if ttl is None else ttl),
@@ -33,9 +39,7 @@ def convert_policies(spec: Fields, jobs: Jobs) -> dict[str, Any]:
     }
     if run_policy.take("managedBy", str) not in (None, "", "kubeflow.org/training-operator"):
         run_policy.warn("managedBy", "dropped: the eagerfleet operator runs the Cluster where it is created")
-    spec.drop("terminationPolicy", "the chief and the workers decide success")
     spec.drop("schedulerName", "set it in each job's template")
-    spec.drop("tensorboard", "run TensorBoard as a Deployment of its own")
     return {key: value for key, value in converted.items() if value is not None}
 
 

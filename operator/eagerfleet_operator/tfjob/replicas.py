@@ -2,24 +2,41 @@
 
 import copy
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from eagerfleet_operator.tfjob.fields import Fields
 
 KNOWN_TYPES = ("chief", "master", "worker", "ps", "evaluator")
-_CONTAINER = "tensorflow"
-_DEFAULT_PORT = 2222
+
+
+class _Dialect(NamedTuple):
+    replicas: str
+    types: tuple[str, ...]
+    container: str
+    port_name: str
+    port: int
+    # The variable that tells a program where to listen.
+    variable: str
+
+
+_DIALECTS = {
+    "TFJob": _Dialect("tfReplicaSpecs", KNOWN_TYPES, "tensorflow", "tfjob-port", 2222, "TF_CONFIG"),
+    "PyTorchJob": _Dialect(
+        "pytorchReplicaSpecs", ("master", "worker"), "pytorch", "pytorchjob-port", 23456, "MASTER_PORT"
+    ),
+}
 # Under `restartPolicy: ExitCode`, only deaths by a signal are retried.
 _PERMANENT_EXIT_CODES = range(1, 128)
 
 
 def convert_replicas(spec: Fields, *, adds_restarts: bool) -> dict[str, dict[str, Any]]:
     """The Cluster's jobs, by name. With `adds_restarts`, tasks restart even where the TFJob says Never."""
-    if "replicaSpecs" in spec and "tfReplicaSpecs" not in spec:
+    dialect = _DIALECTS[spec.kind]
+    if "replicaSpecs" in spec and dialect.replicas not in spec:
         field, image = "replicaSpecs", spec.take("tfImage", str)
         types = [(each.take("tfReplicaType", str) or "MASTER", each) for each in spec.items(field)]
     else:
-        field, image = "tfReplicaSpecs", None
+        field, image = dialect.replicas, None
         by_type = spec.inner(field)
         types = [(name, by_type.inner(name, required=True)) for name in by_type.untaken()]
     if not types:
@@ -29,8 +46,10 @@ def convert_replicas(spec: Fields, *, adds_restarts: bool) -> dict[str, dict[str
         name = written.lower().replace("-", "_")
         if name in jobs:
             replica.refuse("", f"the type {name} is given twice")
-        if name not in KNOWN_TYPES:
-            replica.warn("", f"no type of TensorFlow's; it becomes the job {name!r}, which success does not wait for")
+        if name not in dialect.types:
+            replica.warn(
+                "", f"no type of a {spec.kind}'s; it becomes the job {name!r}, which success does not wait for"
+            )
         jobs[name] = _job(replica, image, adds_restarts)
     if {"chief", "master"} <= jobs.keys():
         spec.refuse(field, "a TFJob has a Chief or a Master, not both")
@@ -71,9 +90,13 @@ def _mappings(value: Any) -> list[dict[str, Any]]:
 def _container(replica: Fields, template: dict[str, Any], default_image: str | None) -> dict[str, Any] | None:
     pod = template.get("spec")
     containers = _mappings(pod.get("containers")) if isinstance(pod, dict) else []
-    own = next((container for container in containers if container.get("name") == _CONTAINER), None)
+    name = _DIALECTS[replica.kind].container
+    own = next((container for container in containers if container.get("name") == name), None)
+    if own is not None and name != "tensorflow":
+        # A Cluster's task runs in the container of that name, or else in the first.
+        template["spec"]["containers"].sort(key=lambda each: each is not own)
     if own is None:
-        replica.refuse("template.spec.containers", f"needs a container named {_CONTAINER}")
+        replica.refuse("template.spec.containers", f"needs a container named {name}")
     elif default_image and not own.get("image"):
         own["image"] = default_image
     for number, container in enumerate(containers):
@@ -105,11 +128,14 @@ def _command(replica: Fields, container: dict[str, Any]) -> dict[str, Any]:
 def _warn_of_template(replica: Fields, pod: dict[str, Any], container: dict[str, Any]) -> None:
     if pod.get("restartPolicy"):
         replica.warn("template.spec.restartPolicy", "has no effect: the operator decides on restarts")
-    if any(variable.get("name") == "TF_CONFIG" for variable in _mappings(container.get("env"))):
-        replica.warn("template", "its TF_CONFIG is replaced by the Cluster's")
+    dialect = _DIALECTS[replica.kind]
+    if any(variable.get("name") == dialect.variable for variable in _mappings(container.get("env"))):
+        replica.warn("template", f"its {dialect.variable} is replaced by the Cluster's")
     for port in _mappings(container.get("ports")):
         number = port.get("containerPort")
-        if port.get("name") != "tfjob-port":
+        if port.get("name") != dialect.port_name:
             replica.warn("template", f"no Service exposes port {number}; create one if it is needed")
-        elif number != _DEFAULT_PORT:
-            replica.warn("template", f"tfjob-port {number} is not used: TF_CONFIG names the port to listen on")
+        elif number != dialect.port:
+            replica.warn(
+                "template", f"{dialect.port_name} {number} is not used: {dialect.variable} names the port to listen on"
+            )

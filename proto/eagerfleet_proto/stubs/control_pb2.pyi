@@ -65,20 +65,22 @@ class Slot(_message.Message):
     def __init__(self, job: _Optional[str] = ..., index: _Optional[int] = ..., member: _Optional[str] = ..., address: _Optional[str] = ..., incarnation: _Optional[int] = ..., agent_address: _Optional[str] = ..., node: _Optional[str] = ..., loss: _Optional[str] = ..., stable_port: _Optional[int] = ..., is_leaving: bool = ..., is_finished: bool = ..., attempt: _Optional[int] = ..., is_held: bool = ..., failed_at: _Optional[_Iterable[float]] = ..., exits_counted: _Optional[int] = ..., engine: _Optional[str] = ..., successor_incarnation: _Optional[int] = ..., successor_address: _Optional[str] = ..., pauses_lifted: _Optional[int] = ..., is_stopping: bool = ..., is_draining: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts", "stops_last")
+    __slots__ = ("name", "engine", "size", "is_unlisted", "never_restarts", "stops_last", "more_processes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     IS_UNLISTED_FIELD_NUMBER: _ClassVar[int]
     NEVER_RESTARTS_FIELD_NUMBER: _ClassVar[int]
     STOPS_LAST_FIELD_NUMBER: _ClassVar[int]
+    MORE_PROCESSES_FIELD_NUMBER: _ClassVar[int]
     name: str
     engine: str
     size: int
     is_unlisted: bool
     never_restarts: bool
     stops_last: bool
-    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ..., stops_last: bool = ...) -> None: ...
+    more_processes: int
+    def __init__(self, name: _Optional[str] = ..., engine: _Optional[str] = ..., size: _Optional[int] = ..., is_unlisted: bool = ..., never_restarts: bool = ..., stops_last: bool = ..., more_processes: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("failure_timeout", "backoff_limit", "restarts_together", "node_timeout", "resets", "resume", "max_rollback")
@@ -301,10 +303,12 @@ class Exit(_message.Message):
         SIGNALLED: _ClassVar[Exit.Kind]
         HUNG: _ClassVar[Exit.Kind]
         OUT_OF_MEMORY: _ClassVar[Exit.Kind]
+        UNHEALTHY: _ClassVar[Exit.Kind]
     EXITED: Exit.Kind
     SIGNALLED: Exit.Kind
     HUNG: Exit.Kind
     OUT_OF_MEMORY: Exit.Kind
+    UNHEALTHY: Exit.Kind
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -543,7 +547,7 @@ class SecretSources(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[str]] = ..., prefixes: _Optional[_Iterable[str]] = ..., plain_variables: _Optional[_Iterable[str]] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AgentConfig(_message.Message):
-    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges", "grace_period", "tracks_steps", "holds_state")
+    __slots__ = ("engine", "preload", "file_roots", "kernel_modules", "progress_timeout", "final_exit_codes", "agent_port", "engine_port", "metrics_port", "is_local", "is_sidecar", "python", "is_stable", "protocol", "secrets", "health_port", "open_ports", "may_gain_privileges", "grace_period", "tracks_steps", "holds_state", "framework", "more_processes", "probes")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     FILE_ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -565,6 +569,9 @@ class AgentConfig(_message.Message):
     GRACE_PERIOD_FIELD_NUMBER: _ClassVar[int]
     TRACKS_STEPS_FIELD_NUMBER: _ClassVar[int]
     HOLDS_STATE_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
+    MORE_PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
     engine: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     file_roots: _containers.RepeatedScalarFieldContainer[str]
@@ -586,4 +593,40 @@ class AgentConfig(_message.Message):
     grace_period: float
     tracks_steps: bool
     holds_state: bool
-    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ..., grace_period: _Optional[float] = ..., tracks_steps: bool = ..., holds_state: bool = ...) -> None: ...
+    framework: str
+    more_processes: int
+    probes: _containers.RepeatedCompositeFieldContainer[Probe]
+    def __init__(self, engine: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., file_roots: _Optional[_Iterable[str]] = ..., kernel_modules: _Optional[_Iterable[str]] = ..., progress_timeout: _Optional[float] = ..., final_exit_codes: _Optional[_Iterable[int]] = ..., agent_port: _Optional[int] = ..., engine_port: _Optional[int] = ..., metrics_port: _Optional[int] = ..., is_local: bool = ..., is_sidecar: bool = ..., python: _Optional[_Iterable[str]] = ..., is_stable: bool = ..., protocol: _Optional[int] = ..., secrets: _Optional[_Union[SecretSources, _Mapping]] = ..., health_port: _Optional[int] = ..., open_ports: _Optional[_Iterable[int]] = ..., may_gain_privileges: bool = ..., grace_period: _Optional[float] = ..., tracks_steps: bool = ..., holds_state: bool = ..., framework: _Optional[str] = ..., more_processes: _Optional[int] = ..., probes: _Optional[_Iterable[_Union[Probe, _Mapping]]] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("is_startup", "delay", "period", "timeout", "failures", "kind", "command", "host", "port", "path", "headers")
+    class HeadersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    IS_STARTUP_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    is_startup: bool
+    delay: float
+    period: float
+    timeout: float
+    failures: int
+    kind: str
+    command: _containers.RepeatedScalarFieldContainer[str]
+    host: str
+    port: int
+    path: str
+    headers: _containers.ScalarMap[str, str]
+    def __init__(self, is_startup: bool = ..., delay: _Optional[float] = ..., period: _Optional[float] = ..., timeout: _Optional[float] = ..., failures: _Optional[int] = ..., kind: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., path: _Optional[str] = ..., headers: _Optional[_Mapping[str, str]] = ...) -> None: ...

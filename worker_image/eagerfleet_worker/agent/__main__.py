@@ -14,7 +14,7 @@ from eagerfleet_proto.control.version import PROTOCOL
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stacks
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.processes import raise_file_limit
-from eagerfleet_runtime.tasks import forever, race
+from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.inbox import hear_program
 from eagerfleet_worker.agent.leaving import handle_signals, time_to_leave
 from eagerfleet_worker.agent.runners.base import Runner
@@ -81,10 +81,11 @@ async def serve_metrics_once_warm(state: State, runner: Runner) -> None:
 
 
 async def announce_slot(state: State) -> None:
-    """Logs which slot the member has been given."""
-    task = await state.until(lambda: state.task)
-    log.info("%s holds %s from epoch %d", state.member, task, state.membership.epoch)
-    await forever()
+    """Logs each slot that the member is given."""
+    while True:
+        task = await state.until(lambda: state.task)
+        log.info("%s holds %s from epoch %d", state.member, task, state.membership.epoch)
+        await state.until(lambda: state.task != task)  # noqa: B023
 
 
 async def main() -> int:

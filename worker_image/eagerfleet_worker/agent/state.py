@@ -69,9 +69,9 @@ class State:
             self.announce()
         if notice.HasField("update"):
             self.membership = self.membership.apply(notice.update)
-            # A member keeps its slot for life.
             own = (Task(slot.job, slot.index) for slot in notice.update.slots if slot.member == self.member)
-            self.task = self.task or next(own, None)
+            # It loses its slot, and then gets another, if its job shrinks.
+            self.task = self.task if self.slot and self.slot.member == self.member else next(own, None)
             self.say(epoch=self.membership.epoch)
         if not self.slot or self.neighbourhood.coordinator_node not in ("", self.slot.node):
             self.in_touch_at = time.monotonic()

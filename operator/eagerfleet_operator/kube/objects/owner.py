@@ -11,11 +11,13 @@ ROLE = f"{GROUP}/role"
 JOB = f"{GROUP}/job"
 INDEX = f"{GROUP}/index"
 CLIENT = f"{GROUP}/client"
+KUEUE = "kueue.x-k8s.io"
+QUEUE = f"{KUEUE}/queue-name"
 # These tell a deployment tool to track or prune the object that bears them, so they stay on the Cluster.
 TRACKING_KEYS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by")
 # The same goes for every key in these domains, and in those below them.
 TRACKING_DOMAINS = (
-    *(GROUP, "kubectl.kubernetes.io", "applyset.kubernetes.io", "config.kubernetes.io", "config.k8s.io"),
+    *(GROUP, KUEUE, "kubectl.kubernetes.io", "applyset.kubernetes.io", "config.kubernetes.io", "config.k8s.io"),
     *("helm.sh", "argocd.argoproj.io", "fluxcd.io", "kapp.k14s.io", "kpt.dev", "cli-utils.sigs.k8s.io"),
     *("configmanagement.gke.io", "configsync.gke.io", "fleet.cattle.io", "objectset.rio.cattle.io"),
     *("kluctl.io", "pulumi.com", "skaffold.dev", "spinnaker.io", "tanka.dev", "werf.io"),

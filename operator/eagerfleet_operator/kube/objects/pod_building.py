@@ -2,10 +2,20 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 from eagerfleet_operator.control.members import agent_config, encode_config
-from eagerfleet_operator.kube.objects.owner import INDEX, JOB, ROLE, Owner, job_label
+from eagerfleet_operator.kube.objects import neighbours, own_containers
+from eagerfleet_operator.kube.objects.own_containers import (
+    AGENT_CONTAINER,
+    RESTRICTED,
+    add_container,
+    resources_like,
+    small_resources,
+)
+from eagerfleet_operator.kube.objects.owner import INDEX, JOB, QUEUE, ROLE, Owner, job_label
+from eagerfleet_operator.kube.objects.probes import take_probes
 from eagerfleet_operator.kube.objects.secret_sources import secret_sources
 from eagerfleet_operator.spec.model import GROUP, SOURCE_KEY, Gang
 from eagerfleet_operator.state.launch import COORDINATOR, Launch
@@ -14,21 +24,13 @@ from eagerfleet_operator.state.record import Record
 from eagerfleet_operator.state.view import membership_of
 from eagerfleet_proto.control import ports, variables
 from eagerfleet_proto.control.membership import Task
-from eagerfleet_proto.tensorflow.serverdef import tf_config
+from eagerfleet_proto.frameworks import variables_of
 from eagerfleet_runtime import logs
 
 Object = dict[str, Any]
 
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
 ENTRYPOINT = f"{GROUP}/entrypoint"
-AGENT_CONTAINER = "eagerfleet-agent"
-USER = 65532
-RESTRICTED = {
-    "runAsNonRoot": True,
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
 # Where our image keeps the self-contained agent, and where it is copied to in another. See worker_image/bundle.py.
 BUNDLE, INJECTED = "/opt/eagerfleet-bundle", "/.eagerfleet"
 INJECTED_PYTHON = [f"{INJECTED}/lib/ld.so", "--library-path", f"{INJECTED}/lib", f"{INJECTED}/python", "-X", "utf8"]
@@ -69,12 +71,20 @@ def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -
         pod.setdefault("automountServiceAccountToken", False)
     if launch.grace_period:
         pod["terminationGracePeriodSeconds"] = math.ceil(launch.grace_seconds)
+    if pod.get("hostNetwork"):
+        # Or it would ask the node's resolver, which does not know the coordinator's Service.
+        pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     _keep_off(pod, member.avoids)
 
     ours = owner.metadata(member.name)
     role = {key: value for key, value in role_labels(member.job, index).items() if value}
-    labels = owner.labels | metadata.get("labels", {}) | ours["labels"] | role
-    annotations = owner.annotations | metadata.get("annotations", {}) | {MAIN_CONTAINER: main["name"]}
+    labels = neighbours.default_labels(is_coordinator=member.is_coordinator)
+    labels |= owner.labels | metadata.get("labels", {}) | ours["labels"] | role
+    if record.is_queued:
+        # Kueue would queue the pod a second time.
+        labels.pop(QUEUE, None)
+    annotations = neighbours.default_annotations(is_coordinator=member.is_coordinator, has_slot=index is not None)
+    annotations |= owner.annotations | metadata.get("annotations", {}) | {MAIN_CONTAINER: main["name"]}
     if member.is_coordinator:
         _add_coordinator(main, owner)
     else:
@@ -85,12 +95,19 @@ def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -
             _prefer_other_nodes(pod, owner.selector("task") | {JOB: job_label(member.job)})
         if spec.gang:
             _join_gang(pod, labels, annotations, spec.gang, owner.name)
+    own_containers.finish_init_containers(pod)
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": ours | {"labels": labels, "annotations": annotations},
         "spec": pod,
     }
+
+
+def sample_pod(owner: Owner, record: Record, job: str, launch: Launch) -> Object:
+    """What a task of the job, or the coordinator, would get. It is not meant to run."""
+    member = Member(f"{owner.name}-{record.salt}-trial", job, launch.digest, created_at=0)
+    return build_pod(owner, replace(record, launches={launch.digest: launch}, members=(), slots=()), member, 0)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -122,7 +139,7 @@ def _common_env() -> Object:
 def _add_coordinator(main: Object, owner: Owner) -> None:
     main["command"] = ["python", "-P", "-m", "eagerfleet_worker.coordinator"]
     main["terminationMessagePolicy"] = "FallbackToLogsOnError"
-    main.setdefault("resources", {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}})
+    main.setdefault("resources", small_resources("1Gi"))
     main.setdefault("ports", []).extend([{"name": "grpc", "containerPort": ports.COORDINATOR}, METRICS_PORT])
     _set_env(main, _common_env() | {variables.KEY: {"secretKeyRef": {"name": f"{owner.name}-key", "key": "key"}}})
 
@@ -139,6 +156,7 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
         _unpack_source(pod, main, record.default_image, launch.source)
     config = agent_config(launch)
     config.agent_port, config.metrics_port, config.health_port = ports.AGENT, ports.METRICS, ports.HEALTH
+    config.probes.extend(() if launch.runs_entrypoint else take_probes(main))
     config.open_ports.extend(_declared_ports(main))
     config.secrets.CopyFrom(secret_sources(pod, main))
     # Kubernetes mounts it only when it admits the pod.
@@ -148,10 +166,8 @@ def _add_task(pod: Object, main: Object, owner: Owner, record: Record, member: M
     if launch.runs_entrypoint:
         main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
         if member.target_index is not None:
-            _set_env(
-                main,
-                {"TF_CONFIG": tf_config(membership_of(record), Task(member.job, member.target_index), is_stable=True)},
-            )
+            task = Task(member.job, member.target_index)
+            _set_env(main, variables_of(launch.framework, membership_of(record), task, is_stable=True)[0])
         agent = _sidecar(pod, record.default_image)
         _set_env(agent, access | {variables.LAST_WORDS: TERMINATION_LOG})
         # The agent cannot signal another container. Through this, the kubelet ends a program that is cut off.
@@ -188,55 +204,28 @@ def _probe(service: str, **timing: int) -> Object:
     return {"grpc": {"port": ports.HEALTH, "service": service}, **timing}
 
 
-def _our_container(pod: Object, name: str, image: str, command: list[str]) -> Object:
-    security = copy.deepcopy(RESTRICTED) | {"readOnlyRootFilesystem": True}
-    if pod.get("securityContext", {}).get("runAsUser") == 0:
-        security["runAsUser"] = USER
-    container = {
-        "name": name,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": command,
-        "securityContext": security,
-    }
-    pod.setdefault("initContainers", []).append(container)
-    return container
-
-
 def _sidecar(pod: Object, image: str) -> Object:
-    agent = _our_container(pod, AGENT_CONTAINER, image, ["python", *AGENT])
+    agent = add_container(pod, AGENT_CONTAINER, image, ["python", *AGENT], small_resources("256Mi"))
     agent["restartPolicy"] = "Always"
     # The entrypoint starts once this passes, which may be long after: it waits for the other tasks.
     agent["startupProbe"] = _probe("started", periodSeconds=1, failureThreshold=7 * 24 * 3600)
-    agent["resources"] = {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
     return agent
 
 
 def _inject(pod: Object, main: Object, image: str, *, with_numpy: bool) -> None:
     parts = [f"{BUNDLE}/{part}/." for part in (["agent", "numpy"] if with_numpy else ["agent"])]
-    copier = _our_container(pod, "eagerfleet-inject", image, ["cp", "-R", *parts, INJECTED])
-    copier["resources"] = _resources_like(main)
+    copier = add_container(pod, own_containers.INJECTOR, image, ["cp", "-R", *parts, INJECTED], resources_like(main))
     copier["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet", INJECTED)]
 
 
 def _unpack_source(pod: Object, main: Object, image: str, secret: str) -> None:
     # The task may run as another user, who should be able to write there.
     command = ["sh", "-c", f"umask 0 && exec tar -xzmf {PACKED_SOURCE}/{SOURCE_KEY} --no-same-owner -C {WORKSPACE}"]
-    unpacker = _our_container(pod, "eagerfleet-source", image, command)
-    unpacker["resources"] = _resources_like(main)
+    unpacker = add_container(pod, own_containers.UNPACKER, image, command, resources_like(main))
     packed = {"name": "eagerfleet-source", "mountPath": PACKED_SOURCE}
     unpacker["volumeMounts"] = [_mount_empty_dir(pod, main, "eagerfleet-workspace", WORKSPACE), packed]
     pod["volumes"].append({"name": packed["name"], "secret": {"secretName": secret}})
     main.setdefault("workingDir", WORKSPACE)
-
-
-def _resources_like(main: Object) -> Object:
-    """For an init container. With the task's own, neither the pod's scheduling nor its quality of service changes."""
-    return {
-        kind: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
-        for kind, amounts in main.get("resources", {}).items()
-        if kind in ("requests", "limits") and isinstance(amounts, dict)
-    }
 
 
 def _mount_empty_dir(pod: Object, container: Object, name: str, path: str) -> Object:

@@ -4,8 +4,9 @@ from datetime import datetime
 from typing import Any
 
 from eagerfleet_operator.control.members import ending_of
-from eagerfleet_operator.kube.objects.owner import INDEX
-from eagerfleet_operator.kube.objects.pod_building import AGENT_CONTAINER, ENTRYPOINT, MAIN_CONTAINER
+from eagerfleet_operator.kube.objects.own_containers import AGENT_CONTAINER
+from eagerfleet_operator.kube.objects.owner import INDEX, ROLE
+from eagerfleet_operator.kube.objects.pod_building import ENTRYPOINT, MAIN_CONTAINER
 from eagerfleet_operator.kube.objects.secret_sources import secret_sources
 from eagerfleet_operator.state.observed import Pod
 from eagerfleet_operator.state.reasons import CUT_OFF, Cause, Reason
@@ -37,6 +38,8 @@ def read_pod(pod: Object) -> Pod:
     ended = containers.get(name, {}).get("state", {}).get("terminated")
     if ended and _may_reveal_secrets(spec, name, ended):
         ended = ended | {"message": WITHHELD}
+    if ended and _has_probably_run_out(pod, name, ended):
+        ended = ended | {"reason": "OOMKilled", "isGuess": True}
     eviction = _eviction(metadata, status, conditions) or _cut_off(containers.get(AGENT_CONTAINER, {}))
     index = (metadata.get("labels") or {}).get(INDEX, "")
     is_over = status.get("phase") in ("Succeeded", "Failed")
@@ -49,7 +52,7 @@ def read_pod(pod: Object) -> Pod:
         obstacle=_obstacle(conditions, containers),
         eviction=eviction,
         grace_seconds=metadata.get("deletionGracePeriodSeconds"),
-        ending=(eviction or _ending(status, ended, containers)) if ended or is_over else None,
+        ending=(eviction or _ending(spec, status, ended, containers)) if ended or is_over else None,
         program_exit=_program_exit(ended) if has_program_ended else None,
         index=int(index) if index.isdecimal() else None,
         is_stopped=is_over or spec.get("activeDeadlineSeconds") == 1,
@@ -62,7 +65,19 @@ def _may_reveal_secrets(spec: Object, name: str, ended: Object) -> bool:
     message = ended.get("message", "")
     if not message or message.startswith(variables.LAST_WORDS_PREFIX) or ended.get("reason") == "StartError":
         return False
-    return any(each["name"] == name and secret_sources(spec, each).ByteSize() for each in spec.get("containers", ()))
+    return bool(secret_sources(spec, _container(spec, name)).ByteSize())
+
+
+def _container(spec: Object, name: str) -> Object:
+    return next((each for each in (*spec["containers"], *spec.get("initContainers", ())) if each["name"] == name), {})
+
+
+def _has_probably_run_out(pod: Object, name: str, ended: Object) -> bool:
+    """On cgroup v2 a memory limit kills the whole container, and some runtimes then report only SIGKILL."""
+    spec, role = pod["spec"], (pod["metadata"].get("labels") or {}).get(ROLE)
+    has_limit = "memory" in _container(spec, name).get("resources", {}).get("limits", {})
+    is_killed = (ended.get("exitCode"), ended.get("reason")) == (137, "Error") and "activeDeadlineSeconds" not in spec
+    return has_limit and is_killed and role != "coordinator"
 
 
 def _cut_off(sidecar: Object) -> Cause | None:
@@ -101,14 +116,26 @@ def _eviction(metadata: Object, status: Object, conditions: Object) -> Cause | N
     return DELETED if "deletionTimestamp" in metadata else None
 
 
-def _ending(status: Object, ended: Object | None, containers: Object) -> Cause:
+def _failed_init(spec: Object, containers: Object) -> Cause | None:
+    for name, container in containers.items():
+        ended = container.get("state", {}).get("terminated", {})
+        if ended.get("exitCode") and name != AGENT_CONTAINER:
+            words = WITHHELD if _may_reveal_secrets(spec, name, ended) else ended.get("message", "")
+            lines, how = words.strip()[-MAX_LAST_LINES:], describe_exit(ended["exitCode"])
+            last = f": {lines.splitlines()[-1]}" if lines else ""
+            return Cause(Reason.INIT_FAILED, f"its init container {name} {how}{last}", lines)
+    return None
+
+
+def _out_of_memory(ended: Object) -> str:
+    return "was killed, most likely by its memory limit" if "isGuess" in ended else "ran out of memory"
+
+
+def _ending(spec: Object, status: Object, ended: Object | None, containers: Object) -> Cause:
     if not ended:
-        for name, container in containers.items():
-            if (code := container.get("state", {}).get("terminated", {}).get("exitCode")) and name != AGENT_CONTAINER:
-                return Cause(Reason.INIT_FAILED, f"its init container {name} {describe_exit(code)}")
-        return Cause(Reason.KILLED, f"its pod is {status['phase']}")
+        return _failed_init(spec, containers) or Cause(Reason.KILLED, f"its pod is {status['phase']}")
     if ended.get("reason") == "OOMKilled":
-        return Cause(Reason.OOM_KILLED, "its container ran out of memory")
+        return Cause(Reason.OOM_KILLED, f"its container {_out_of_memory(ended)}")
     if ended.get("reason") == "StartError":
         return Cause(Reason.CANNOT_START, f"its container cannot start: {ended.get('message', '')[:MAX_LAST_LINES]}")
     return ending_of(ended["exitCode"], ended.get("message", "")[-2 * MAX_LAST_LINES :])
@@ -120,7 +147,7 @@ def _program_exit(ended: Object) -> Exit:
         number=1,
         code=code,
         kind=Exit.OUT_OF_MEMORY if is_oom else Exit.SIGNALLED if code > 128 else Exit.EXITED,
-        message="its command ran out of memory" if is_oom else f"its command {describe_exit(code)}",
+        message=f"its command {_out_of_memory(ended) if is_oom else describe_exit(code)}",
         last_lines=ended.get("message", "").strip()[-MAX_LAST_LINES:],
         time=_time(ended["finishedAt"]) if ended.get("finishedAt") else 0,
     )

@@ -58,11 +58,13 @@ class Children:
             return Child(0, code)
         return Child(process.pid, self._reaper.watch(process))
 
-    async def capture(self, command: Sequence[str], seconds: float) -> tuple[int, str]:
-        """Runs a helper of the agent's own, and returns its exit code and its output."""
+    async def capture(
+        self, command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None
+    ) -> tuple[int, str]:
+        """Runs a helper, by default with no variables, and returns its exit code and its output."""
         output = MemoryFile()
         process = subprocess.Popen(
-            command, env={}, stdin=subprocess.DEVNULL, stdout=output.fileno(), stderr=subprocess.STDOUT
+            command, env=env or {}, stdin=subprocess.DEVNULL, stdout=output.fileno(), stderr=subprocess.STDOUT
         )
         code = self._reaper.watch(process)
         try:

@@ -2,25 +2,29 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import signal
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from eagerfleet_hooks.channel import PROCESSES
 from eagerfleet_proto.control import variables
 from eagerfleet_proto.control.frames import library_of
+from eagerfleet_proto.frameworks import variables_of
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stack
-from eagerfleet_proto.tensorflow.serverdef import tf_config
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import background, forever, race, tick
 from eagerfleet_runtime.timing import Deadline
 from eagerfleet_worker.agent.runners.base import End, Runner, ended_with, hung, new_incarnation
+from eagerfleet_worker.agent.runners.channel import BOOT
 from eagerfleet_worker.agent.runners.children import Child, Children
 from eagerfleet_worker.agent.runners.hooks import Hooks, variables_for
-from eagerfleet_worker.agent.runners.stacks import StackReader, traceable
+from eagerfleet_worker.agent.runners.stacks import StackReader, has_yama
 from eagerfleet_worker.agent.runners.turns import await_turn, superseded, told_to_stop
 from eagerfleet_worker.agent.state import State
 
@@ -33,7 +37,7 @@ STALL_SHARE, STALL_FRAMES = 0.6, 24
 
 
 class Command(Runner):
-    """Runs the program with its slot's TF_CONFIG, stops it when told to, and kills it if it hangs."""
+    """Runs the program with its slot's variables, stops it when told to, and kills it if it hangs."""
 
     noun = "command"
     _child: Child
@@ -42,6 +46,9 @@ class Command(Runner):
         super().__init__(state, config, host, children)
         self.argv = list(argv)
         self.guard_ports()
+        if config.more_processes:
+            # As torchrun does, or each process would start a thread for every core.
+            self.env.setdefault("OMP_NUM_THREADS", "1")
         if config.tracks_steps:
             self.env |= variables_for(state.member, config, self.env.get("PYTHONPATH"))
         if config.progress_timeout:
@@ -58,7 +65,9 @@ class Command(Runner):
         assert state.task
         incarnation = new_incarnation()
         # At once: the membership that released the slot has every address, and a later one may not.
-        own = {"TF_CONFIG": tf_config(state.membership, state.task, is_stable=is_stable)}
+        processes = variables_of(self.config.framework, state.membership, state.task, is_stable=is_stable)
+        own = processes[0] if len(processes) == 1 else {PROCESSES: json.dumps(processes)}
+        own |= _around_proxy(self.env, () if is_stable else state.membership.hosts)
         if is_stable:
             await _port_free(slot.stable_port)
         hooks = Hooks(state, self.config, incarnation) if self.config.tracks_steps else None
@@ -104,7 +113,9 @@ class Command(Runner):
                 await asyncio.sleep(EXIT_POLL_SECONDS)
 
     async def _start(self, env: dict[str, str]) -> int:
-        self._child = self.children.start(traceable(self.argv, self.config), self.env | env)
+        launcher = [*(self.config.python or [sys.executable]), "-I", "-S", BOOT, "launcher", str(os.getpid())]
+        command = [*launcher, *self.argv] if PROCESSES in env or has_yama() else self.argv
+        self._child = self.children.start(command, self.env | env)
         return self._child.pid
 
     async def _exit(self) -> End:
@@ -133,6 +144,14 @@ class Command(Runner):
             return None
         *outer, innermost = threads[0].frames or [""]
         return Stack(frames=[*[each for each in outer if not library_of(each)][-STALL_FRAMES:], innermost])
+
+
+def _around_proxy(env: Mapping[str, str], hosts: Iterable[str]) -> dict[str, str]:
+    """gRPC would send its calls to other tasks through the image's proxy, since `no_proxy` cannot foresee them."""
+    if not any(env.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):
+        return {}
+    given = env.get("no_grpc_proxy") or env.get("no_proxy")
+    return {"no_grpc_proxy": ",".join(filter(None, (given, "localhost", "127.0.0.1", *sorted(hosts))))}
 
 
 def _modified_at(path: str) -> int:

@@ -43,15 +43,15 @@ class Server(Runner):
         elif isinstance(message, channel.Serving):
             self.state.say(is_warm=True, incarnation=self._incarnation)
 
-    async def live(self) -> End:
+    async def live(self) -> End | None:
         """Runs the server once. It starts before there is a slot, so that a spare is warm."""
         self._incarnation = new_incarnation()
         link = self._link = await self._start()
         pid = link.child.pid
         self.state.say(engine_pid=pid)
         try:
-            watches = (exit_of(link.child), self.frozen(pid), self._unresponsive(pid))
-            end: End = await race(*watches, self._listen(link), self._ping(link), self._instruct(link))
+            watches = (exit_of(link.child), self.frozen(pid), self._unresponsive(pid), self._unseated())
+            end: End | None = await race(*watches, self._listen(link), self._ping(link), self._instruct(link))
             return end
         finally:
             self._link = None
@@ -61,6 +61,11 @@ class Server(Runner):
         """Kills the server, after which the member is no longer warm."""
         await super().stop()
         self.state.say(is_warm=False, has_copies=False)
+
+    async def _unseated(self) -> None:
+        """A server knows its task for life, so another slot needs another server."""
+        task = await self.state.until(lambda: self.state.task)
+        await self.state.until(lambda: self.state.task != task)
 
     async def _listen(self, link: Linked) -> None:
         while True:
@@ -178,7 +183,10 @@ class TensorFlowServer(Server):
     async def _start(self) -> Linked:
         is_ours = self.config.is_local and importlib.util.find_spec("tensorflow")
         python = sys.executable if is_ours else shutil.which("python3") or "python"
-        return await start_linked(self.children, [python, BOOT, "tensorflow_server"], self.env)
+        # It calls only tasks, whose addresses keep changing.
+        options = ",".join(filter(None, (self.env["TF_GRPC_DEFAULT_OPTIONS"], "grpc.enable_http_proxy=0")))
+        env = self.env | {"TF_GRPC_DEFAULT_OPTIONS": options}
+        return await start_linked(self.children, [python, BOOT, "tensorflow_server"], env)
 
     async def _instruct(self, link: Linked) -> None:
         # Imported here, since no other engine needs these stubs.

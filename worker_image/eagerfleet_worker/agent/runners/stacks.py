@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import json
-import os
-import sys
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,6 @@ import psutil
 from eagerfleet_proto.control.frames import MAX_SAMPLING_SECONDS
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stack, Stacks
 from eagerfleet_runtime.timing import Deadline
-from eagerfleet_worker.agent.runners.channel import BOOT
 from eagerfleet_worker.agent.runners.children import Children
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
@@ -25,12 +21,11 @@ DUMP_SECONDS, PAUSE_SECONDS = 10.0, 0.1
 TRIES = 3
 
 
-def traceable(command: Sequence[str], config: AgentConfig) -> list[str]:
-    """The command, started so that its stacks can be read also where the kernel has Yama."""
+def has_yama() -> bool:
+    """Whether a program has to allow the reading of its stacks, which the launcher does for it."""
     with contextlib.suppress(OSError):
-        if YAMA.read_text().strip() == "1":
-            return [*(config.python or [sys.executable]), "-I", "-S", BOOT, "traceable", str(os.getpid()), *command]
-    return list(command)
+        return YAMA.read_text().strip() == "1"
+    return False
 
 
 class StackReader:
@@ -38,6 +33,7 @@ class StackReader:
 
     def __init__(self, children: Children, config: AgentConfig) -> None:
         self._children = children
+        self._has_launcher = bool(config.more_processes)
         # In another image it is started by the loader that came with it. See worker_image/bundle.py.
         injected = [*config.python[:3], str(Path(config.python[3]).with_name("py-spy"))] if config.python else []
         self._command = injected or [str(Path(sysconfig.get_path("scripts"), "py-spy"))]
@@ -45,7 +41,7 @@ class StackReader:
     async def read(self, pid: int, seconds: float = 0.0) -> Stacks:
         """Those of the process and its descendants, and for so long samples of the first that runs Python."""
         found, main, sampling = Stacks(trouble="it runs no Python"), 0, Deadline(min(seconds, MAX_SAMPLING_SECONDS))
-        for each in _pythons(pid):
+        for each in _pythons(pid, with_root=not self._has_launcher):
             threads, found.trouble = await self._dump(each)
             for thread in threads if main else ():
                 thread.thread = f"{thread.thread} of process {each}"
@@ -70,10 +66,11 @@ class StackReader:
         return [], f"py-spy cannot read it: {output.strip().partition(chr(10))[0][:MAX_FRAME_LENGTH]}"
 
 
-def _pythons(pid: int) -> list[int]:
+def _pythons(pid: int, *, with_root: bool) -> list[int]:
     found = []
     with contextlib.suppress(psutil.Error):
-        for process in (root := psutil.Process(pid), *root.children(recursive=True)) if pid else ():
+        family = [root := psutil.Process(pid), *root.children(recursive=True)] if pid else []
+        for process in family if with_root else family[1:]:
             with contextlib.suppress(psutil.Error):
                 found += [process.pid] if "python" in Path(process.exe()).name else []
     return found[:MAX_PROCESSES]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from eagerfleet_proto.cgroup import oom_kills
 from eagerfleet_proto.control import restart_budget
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Exit
+from eagerfleet_runtime.tasks import race
 from eagerfleet_worker.agent.runners.base import SIGKILL_CODE, End, Runner
 from eagerfleet_worker.agent.runners.children import Children
 from eagerfleet_worker.agent.runners.masking import masked
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 # More than a budget lets happen at once, so that an operator that was down still counts them.
 EXITS_REPORTED = 16
 POLL_SECONDS = 0.1
+KILLED_BY_US = (Exit.HUNG, Exit.UNHEALTHY)
 
 
 class NeverStartedError(Exception):
@@ -61,14 +63,14 @@ class Supervisor:
         state, runner = self._state, self._runner
         while True:
             kills = oom_kills()
-            end = await runner.live()
+            end = await self._live()
             if not end and state.slot and state.slot.attempt != state.report.attempt:
                 log.info("stopping the command, to start it again with the others")
             self._has_been_warm = self._has_been_warm or state.report.is_warm
             await runner.stop()
             tail = await runner.children.output.take_tail()
             if end and (end.is_unprompted or not state.report.is_leaving):
-                is_oom = end.code == SIGKILL_CODE and end.kind != Exit.HUNG and oom_kills() > kills
+                is_oom = end.code == SIGKILL_CODE and end.kind not in KILLED_BY_US and oom_kills() > kills
                 self._record(End(end.code, Exit.OUT_OF_MEMORY, "ran out of memory") if is_oom else end, tail)
             state.say(
                 incarnation=0, settled_epoch=0, engine_pid=0, has_state=False, exits=self._exits[-EXITS_REPORTED:]
@@ -77,6 +79,14 @@ class Supervisor:
                 await state.until(lambda: confirm_stop(state))
             if end:
                 await self._back_off()
+
+    async def _live(self) -> End | None:
+        if not self._runner.config.probes:
+            return await self._runner.live()
+        from eagerfleet_worker.agent.runners.probes import probe_failure
+
+        end: End | None = await race(self._runner.live(), probe_failure(self._runner))
+        return end
 
     def _record(self, end: End, tail: str) -> None:
         tail = masked(tail, self._runner.config.secrets, self._runner.env)
@@ -87,7 +97,7 @@ class Supervisor:
             kind=end.kind,
             message=f"its {self._runner.noun} {end.how}",
             last_lines=last_lines_of(tail),
-            exception=exception_in(tail) if end.code and end.kind != Exit.HUNG else "",
+            exception=exception_in(tail) if end.code and end.kind not in KILLED_BY_US else "",
             time=time.time(),
             is_unprompted=end.is_unprompted,
         )
