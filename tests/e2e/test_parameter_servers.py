@@ -43,6 +43,7 @@ def test_one_chief_trains_through_kubectl_scale_and_a_cut_ps_node(namespace):
             cluster.follow_logs()
             cluster.move("ps/0", "node3")
             old = find_task(cluster.ready(), "ps/0")
+            recsys.await_steps(cluster)
             with cut_off("node3"):
                 cluster.recovered(old, PATIENCE)
                 recsys.await_steps(cluster)

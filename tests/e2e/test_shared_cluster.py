@@ -76,7 +76,7 @@ def test_all_our_containers_have_limits_which_the_user_can_set(namespace):
         "own": entrypoint | template(own, env=[THEN]),
     }
     with KubeCluster(namespace, jobs) as cluster:
-        pod = cluster.pods()[find_task(cluster.ready(), "own/0")["pod"]]
+        pod = get("pod", find_task(cluster.ready(), "own/0")["pod"], namespace=namespace)
         assert [each["resources"] for each in pod["spec"]["initContainers"]] == [RESOURCES]
 
 

@@ -96,3 +96,10 @@ def test_a_gang_gets_its_spares_only_once_its_tasks_run():
     assert len(world.run(20).processes) == 3
     world.make_room()
     assert len(world.until_ready().processes) == 4
+
+
+def test_a_job_starts_with_those_that_have_room():
+    world = group()
+    world.obstacles["worker"] = NO_ROOM
+    world.run(1).make_room(3)
+    assert (until_shrunk(world).status.ready, world.slot("worker/0").starts) == ("3/4", 1)

@@ -9,8 +9,9 @@ from typing import NoReturn
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.objects import workload
-from eagerfleet_operator.kube.objects.owner import KUEUE, QUEUE
-from eagerfleet_operator.kube.objects.workload import Placement, holds
+from eagerfleet_operator.kube.objects.owner import QUEUE
+from eagerfleet_operator.kube.objects.workload import Placement
+from eagerfleet_operator.kube.queue_settings import read_placements, read_priority
 from eagerfleet_operator.kube.resource import Resource
 from eagerfleet_operator.spec.model import Spec
 from eagerfleet_operator.state import lifecycle
@@ -54,24 +55,10 @@ class Admission:
         found, queue = self._found, self._labels.get(QUEUE)
         if queue is None or (self._record.is_queued and self._record.is_active and not self._has_read):
             return None
-        if not found:
-            return self._trouble or Cause(Reason.QUEUED, f"it waits to enter the queue {queue}")
-        if holds(found, "Evicted") and holds(found, "QuotaReserved"):
-            return Cause(Reason.QUEUED, f"Kueue has evicted it: {workload.condition(found, 'Evicted').get('message')}")
-        if workload.surplus(found, self._wanted) is None:
-            return self._trouble or Cause(Reason.QUEUED, "it asks for more than, or other than, what Kueue admitted")
-        if holds(found, "Admitted") and not holds(found, "Finished") and found["spec"].get("active", True):
-            return (
-                None
-                if self._placements or self._record.is_active
-                else self._trouble or Cause(Reason.QUEUED, "it has been admitted")
-            )
-        why = (
-            "for its admission checks"
-            if holds(found, "QuotaReserved")
-            else workload.condition(found, "QuotaReserved").get("message")
-        )
-        return self._trouble or Cause(Reason.QUEUED, f"it waits in the queue {queue}{f': {why}' if why else ''}")
+        why = workload.why_not_admitted(found, self._wanted) if found else f"it waits to enter the queue {queue}"
+        if not why and not self._placements and not self._record.is_active:
+            why = "it has just been admitted"
+        return (self._trouble or Cause(Reason.QUEUED, why)) if why else None
 
     def placement(self, job: str) -> Placement:
         """For a new pod of the job. Raises BackendError if that is not known yet."""
@@ -127,11 +114,8 @@ class Admission:
         """Every pass of the loop asks, so it is worked out only when the spec or the labels change."""
         spec, labels = self._spec(), self._labels
         if not self._wish or self._wish[0] is not spec or self._wish[1] != labels:
-            self._wish = (
-                spec,
-                labels,
-                workload.workload_for(self._resource.owner, labels, replace(self._record, spec=spec)),
-            )
+            wanted = workload.workload_for(self._resource.owner, labels, replace(self._record, spec=spec))
+            self._wish = (spec, labels, wanted)
         return self._wish[2]
 
     def _next_status(self) -> Object | None:
@@ -142,81 +126,35 @@ class Admission:
         return workload.next_status(self._found, wanted, self._record, time.time())
 
     async def _read(self) -> None:
-        found, before = await self._api.get(self._path), self._found or {}
-        self._has_read = True
-        granted = [
-            [each.get("status", {}).get(key) for key in ("admission", "admissionChecks")]
-            for each in (found or {}, before)
-        ]
-        self._found = found
-        if granted[0] != granted[1] or not found or not holds(found, "Admitted"):
+        before, found = self._found, await self._api.get(self._path)
+        self._found, self._has_read = found, True
+        grant = workload.grant_in(found)
+        if grant != workload.grant_in(before):
             self._placements = {}
-        if found and holds(found, "Admitted") and not self._placements:
-            self._placements = await self._read_placements(found["status"])
-
-    async def _read_placements(self, status: Object) -> dict[str, Placement]:
-        assignments = {
-            each["name"]: sorted({*each.get("flavors", {}).values()})
-            for each in status["admission"]["podSetAssignments"]
-        }
-        flavors = {
-            name: await self._need(workload.API, "resourceflavors", name) for name in set().union(*assignments.values())
-        }
-        updates = [each for check in status.get("admissionChecks") or () for each in check.get("podSetUpdates") or ()]
-        return {
-            name: Placement(
-                [flavors[each].get("spec", {}) for each in own], [each for each in updates if each["name"] == name]
-            )
-            for name, own in assignments.items()
-        }
+        if grant and not self._placements:
+            self._placements = await read_placements(self._api, grant)
 
     async def _write(self) -> None:
         found, record = self._found, self._record
-        has_label, is_idle = QUEUE in self._labels, not record.is_active and not record.members
-        is_needed = has_label and not self._spec().suspend
-        if found and (not has_label or (is_idle and not record.outcome and (not is_needed or self._is_stale(found)))):
+        if found and self._has_to_go(found):
             await self._api.delete(self._path, found["metadata"]["uid"])
             self._found, self._placements = None, {}
             self._resource.has_queue_news.set()
         elif found and (status := self._next_status()) not in (None, found.get("status", {})):
             self._found = await self._api.replace(f"{self._path}/status", found | {"status": status})
-        elif not found and is_needed and record.is_queued and isinstance(record.state, lifecycle.Queued):
+        # The record says so first, so that a later operator looks for the Workload whatever the labels are then.
+        elif not found and self._is_needed and record.is_queued and isinstance(record.state, lifecycle.Queued):
             wanted = self._wanted
-            self._found = await self._api.create(
-                self._collection, wanted | {"spec": wanted["spec"] | await self._priority(wanted)}
-            )
+            priority = await read_priority(self._api, self._labels, wanted["spec"]["podSets"])
+            self._found = await self._api.create(self._collection, wanted | {"spec": wanted["spec"] | priority})
 
-    def _is_stale(self, found: Object) -> bool:
-        return (
-            holds(found, "Finished")
-            or not workload.is_same(found, self._wanted)
-            or bool(found.get("status", {}).get("reclaimablePods"))
+    @property
+    def _is_needed(self) -> bool:
+        return QUEUE in self._labels and not self._spec().suspend
+
+    def _has_to_go(self, found: Object) -> bool:
+        record = self._record
+        is_idle = not record.is_active and not record.members and not record.outcome
+        return QUEUE not in self._labels or (
+            is_idle and not (self._is_needed and workload.is_same(found, self._wanted))
         )
-
-    async def _priority(self, wanted: Object) -> Object:
-        """As Kueue finds it for a Job: by the label, or else by the pods' class, or else by the default class."""
-        if name := self._labels.get(workload.PRIORITY):
-            group, kind, found = (
-                KUEUE,
-                "WorkloadPriorityClass",
-                await self._need(workload.API, "workloadpriorityclasses", name),
-            )
-        else:
-            group, kind = "scheduling.k8s.io", "PriorityClass"
-            named = next(
-                filter(None, (each["template"]["spec"].get("priorityClassName") for each in wanted["spec"]["podSets"])),
-                None,
-            )
-            classes = (await self._api.list(path_of(f"{group}/v1", "priorityclasses", None)))["items"]
-            fitting = (
-                each for each in classes if (each["metadata"]["name"] == named if named else each.get("globalDefault"))
-            )
-            if not (found := next(fitting, {})):
-                return {}
-        reference = {"group": group, "kind": kind, "name": found["metadata"]["name"]}
-        return {"priority": found.get("value", 0), "priorityClassRef": reference}
-
-    async def _need(self, api_version: str, plural: str, name: str) -> Object:
-        if found := await self._api.get(path_of(api_version, plural, None, name)):
-            return found
-        raise ApiError(404, f'there is no "{name}" among Kueue\'s {plural}')

@@ -85,6 +85,10 @@ class Api:
         """Closes the connections."""
         await self._session.close()
 
+    async def read(self, path: str) -> Object:
+        """An object that has to exist."""
+        return await self._call("GET", path)
+
     async def get(self, path: str, **query: str) -> Object | None:
         """The object, or None if there is none."""
         try:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from eagerfleet_operator.planner import seating
 from eagerfleet_operator.planner.draft import Draft
+from eagerfleet_operator.state.lifecycle import Starting
 from eagerfleet_operator.state.members import Member, MemberState, Slot
 
 
@@ -57,12 +58,14 @@ def _change(draft: Draft, job: str, most_fewer: int, most_more: int) -> int:
         overdue = sum(draft.is_due_else_wake((slot.vacant_since or draft.now) + delay) for slot in vacant)
         # A server that moves into a gap first has to start again.
         lacking = overdue - sum(each.former_incarnation is not None for each in standbys)
-        return -lacking if 0 < lacking <= most_fewer and _could_run(draft, slots) else 0
+        return -lacking if 0 < lacking <= most_fewer and _is_short_of_room(draft, job, slots) else 0
     return _growth(draft, job, standbys, most_more) if most_more else 0
 
 
-def _could_run(draft: Draft, slots: list[Slot]) -> bool:
-    """Without a coordinator no slot is filled, however much room there is."""
+def _is_short_of_room(draft: Draft, job: str, slots: list[Slot]) -> bool:
+    """At a first start all pods are slow. And without a coordinator no slot is filled, however much room there is."""
+    if isinstance(draft.record.state, Starting) and not draft.observed.obstacle(job):
+        return False
     return any(draft.observed.report(slot.member) for slot in slots)
 
 

@@ -87,8 +87,29 @@ def name_for(owner: Owner) -> str:
 
 
 def is_same(found: Object, wanted: Object) -> bool:
-    """Whether the stored Workload asks for just what is wanted now."""
+    """Whether the stored Workload still asks for just what is wanted now."""
+    if holds(found, "Finished") or found.get("status", {}).get("reclaimablePods"):
+        return False
     return bool(found["metadata"].get("annotations", {}).get(DIGEST) == wanted["metadata"]["annotations"][DIGEST])
+
+
+def why_not_admitted(found: Object, wanted: Object) -> str:
+    """Empty if the stored Workload lets the Cluster run as it is wanted."""
+    has_quota = holds(found, "QuotaReserved")
+    if has_quota and holds(found, "Evicted"):
+        return f"Kueue has evicted it: {condition(found, 'Evicted').get('message')}"
+    if surplus(found, wanted) is None:
+        return "it asks for more than, or other than, what Kueue has admitted"
+    if holds(found, "Admitted") and not holds(found, "Finished") and found["spec"].get("active", True):
+        return ""
+    why = "its admission checks have yet to pass" if has_quota else condition(found, "QuotaReserved").get("message")
+    return ": ".join(filter(None, (f"it waits in the queue {found['spec']['queueName']}", why)))
+
+
+def grant_in(found: Object | None) -> Object:
+    """The part of its status that says where pods go. Empty unless it is admitted."""
+    is_admitted = found and holds(found, "Admitted")
+    return {key: found["status"].get(key) for key in ("admission", "admissionChecks")} if found and is_admitted else {}
 
 
 def surplus(found: Object, wanted: Object) -> dict[str, int] | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
+from eagerfleet_proto.control import tokens, variables
 from eagerfleet_proto.stubs.control_pb2 import SecretSources
 
 MASK = "***"
@@ -28,6 +29,8 @@ def masked(text: str, sources: SecretSources, env: Mapping[str, str]) -> str:
     """The text with each secret replaced, in any of its usual spellings."""
     values = {each.strip() for each in (*_from_variables(sources, env), *_from_files(sources))}
     values |= {piece for value in values for piece in _PIECE.findall(value)}
+    # A token begins with its member's name, which is the pod's.
+    values.discard(tokens.subject_of(env.get(variables.TOKEN, "")))
     spellings = {form for each in values for form in (each, repr(each)[1:-1], json.dumps(each)[1:-1], _quoted(each))}
     for spelling in sorted(spellings, key=len, reverse=True):
         if len(spelling) >= MIN_LENGTH:
