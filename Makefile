@@ -28,7 +28,7 @@ api: .venv/installed
 e2e: .venv/installed .venv-frameworks/installed .programs/installed
 	tools/on-cluster $(BIN)/pytest -m "e2e and not soak" tests/e2e
 
-soak: .venv/installed .venv-frameworks/installed .programs/installed
+soak: .venv/installed .venv-oldest/installed .venv-frameworks/installed .programs/installed
 	$(BIN)/pytest -m "soak and not e2e" --timeout 3600
 	tools/on-cluster $(BIN)/pytest -m "soak and e2e" --timeout 3600 tests/e2e
 

@@ -54,6 +54,7 @@ def resumed(cluster, count, kind="failures"):
     return cluster.wait(has_resumed)[kind][-1]
 
 
+@pytest.mark.slow
 def test_beats_show_progress_what_a_fault_cost_and_a_start_from_nothing(run, tmp_path):
     with Reservation("127.0.0.1") as port:
         cluster = run({"worker": python(STEPPER, tmp_path)}, options=["--metrics-port", str(port.port)])
@@ -83,6 +84,7 @@ def test_beats_show_progress_what_a_fault_cost_and_a_start_from_nothing(run, tmp
     assert re.search(r'warnings_total\{.*reason="StartedOver"\} 1', metrics)
 
 
+@pytest.mark.slow
 def test_the_timeline_lists_a_resize_and_a_roll(run, tmp_path):
     job = python(STEPPER, tmp_path)
     (tmp_path / "saved").write_text("10")
@@ -140,6 +142,7 @@ def test_stacks_need_no_hooks_and_see_through_a_shell(run, tmp_path):
     assert {task["restarts"] for task in cluster.status()["tasks"]} == {0}
 
 
+@pytest.mark.slow
 def test_a_program_that_prints_and_waits_is_not_blamed(run):
     cluster = run({"worker": python("import time\nwhile True: print('step'); time.sleep(0.1)", replicas=2)})
     cluster.ready()
@@ -185,6 +188,7 @@ def test_the_last_line_of_a_failed_run_is_the_programs_own_error(tmp_path):
     assert "Exited" in cli("timeline").stdout
 
 
+@pytest.mark.slow
 def test_the_history_is_bounded_and_private(tmp_path, history):
     for number in range(12):
         (history / f"{number:020}-old").mkdir(parents=True)

@@ -28,7 +28,7 @@ def mirrored(folder, script, **env):
     return {"worker": job | {"gracePeriod": "1s"}}
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_fit_with_backups_survives_and_is_told_what_would_help(tmp_path):
     for epoch in range(100):
         (tmp_path / f"save-{epoch}").touch()
@@ -52,7 +52,7 @@ def test_a_fit_with_backups_survives_and_is_told_what_would_help(tmp_path):
     assert any((tmp_path / "backup").iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_parameter_server_job_survives_the_loss_of_each_kind_of_task(tmp_path):
     jobs = {name: job | {"gracePeriod": "1s"} for name, job in recsys.jobs(tmp_path, spares=0).items()}
     done = drill(tmp_path, jobs)

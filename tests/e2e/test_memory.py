@@ -12,7 +12,7 @@ from tests.support.memory import MEMORY, PARTS, Limit, await_step, job, resumpti
 
 @pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize("more_faults", [0, pytest.param(10, marks=pytest.mark.soak)])
-@pytest.mark.parametrize("loop", ["fit", "outside"])
+@pytest.mark.parametrize("loop", [pytest.param("fit", marks=pytest.mark.soak), "outside"])
 def test_a_move_and_a_cut_node_change_no_bit_of_the_weights(namespace, loop, more_faults):
     parts, chance, failures = {"loop": loop, "steps": 60 + 20 * more_faults}, random.Random(loop), 2
     with shared_folder() as folder:

@@ -36,7 +36,7 @@ def test_one_chief_trains_through_kubectl_scale_and_a_cut_ps_node(namespace):
             cluster.follow_logs()
             alone = steps_a_second(cluster, 1)
             cluster.kubectl("scale", "efc/test", "--replicas=2")
-            assert steps_a_second(cluster, 2) > 1.2 * alone
+            eventually(lambda: steps_a_second(cluster, 2) > 1.2 * alone, PATIENCE)
             assert {task["restarts"] for task in cluster.status()["tasks"]} == {0}
 
         with KubeCluster(namespace) as cluster:

@@ -78,7 +78,7 @@ def demo(namespace):
 
 
 def test_the_example_becomes_ready(demo):
-    assert demo[0].kubectl("get", "efc").stdout.split()[5:8] == ["demo", "Ready", "3/3"]
+    assert demo[0].kubectl("get", "efc").stdout.splitlines()[1].split()[:3] == ["demo", "Ready", "3/3"]
 
 
 def test_the_spare_takes_the_place_of_a_deleted_pod(demo):

@@ -52,6 +52,7 @@ def test_a_group_goes_on_with_fewer_and_grows_back_with_one_restart_each_way(run
     assert sorted(each[1] for each in cluster.matches(r"is (\d) of 2")) == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_a_server_that_moves_serves_as_its_new_task(run, full):
     job = {"replicas": 3, "minReplicas": 1, "kernels": ["gate"], "env": {"PYTHONPATH": str(full.parent)}}
     cluster = run({"worker": job}, resizeDelay="500ms")
@@ -60,7 +61,7 @@ def test_a_server_that_moves_serves_as_its_new_task(run, full):
         assert [int(context.constant(index, device=f"/job:worker/task:{index}") + 1) for index in (0, 1)] == [1, 2]
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_parameter_server_chief_lives_through_both(run, full):
     jobs = recsys.jobs(full.parent, "numpy", spares=0, PYTHONPATH=str(full.parent))
     jobs["worker"] |= {"replicas": 2, "minReplicas": 1, "preload": ["gate", *jobs["worker"]["preload"]]}

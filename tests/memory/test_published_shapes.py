@@ -19,7 +19,9 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape", [pytest.param(name, marks=[] if why else pytest.mark.soak) for name, (_, why) in SHAPES.items()]
+)
 def test_a_kill_in_mid_epoch_ends_right_or_falls_back_with_a_reason(run, tmp_path, shape):
     (parts, why), limit = SHAPES[shape], Limit(tmp_path, 15)
     cluster = run({"worker": job(tmp_path, "tf_keras", steps=30, **parts)}, **MEMORY)
@@ -35,12 +37,14 @@ def test_a_kill_in_mid_epoch_ends_right_or_falls_back_with_a_reason(run, tmp_pat
         assert (failure["resumedFrom"], failure["stepsRedone"], cluster.matches("FellBack")) == ("Memory", 0, [])
 
 
-def test_a_parameter_server_job_gets_the_default_recovery_with_a_reason_and_ends_right(run, tmp_path):
+def test_a_parameter_server_job_that_restarts_as_one_gets_the_default_recovery_with_a_reason_and_ends_right(
+    run, tmp_path
+):
     each = training.job(sys.executable, training.SCRIPTS / "train_ps.py", tmp_path)
-    cluster = run({"chief": each, "ps": each, "worker": each}, recoverFrom="Memory")
+    cluster = run({"chief": each, "ps": each, "worker": each}, recoverFrom="Memory", restartScope="Cluster")
     training.await_steps(cluster, 1, at_least=110)
     memory = cluster.wait(lambda status: status["memory"]["reason"] == "Unable")["memory"]
-    assert "restartScope" in memory["message"] or "MultiWorkerMirroredStrategy" in memory["message"]
+    assert "restartScope" in memory["message"]
     (tmp_path / "steps").write_text(str(max(int(each[1]) for each in cluster.matches(r"step (\d+) task")) + 200))
     cluster.kill("ps/0")
     assert cluster.end(300) == 0

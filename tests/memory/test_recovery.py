@@ -41,7 +41,7 @@ def survive(run, limit, faults, seed, keras, **parts):
     [
         ("keras 3", {"loop": "inside", "per_call": 2, "dropout": True}),
         ("keras 3", {"loop": "fit", "dropout": True}),
-        ("tf_keras", {"loop": "fit", "restore": "all"}),
+        pytest.param("tf_keras", {"loop": "fit", "restore": "all"}, marks=pytest.mark.soak),
         ("tensorflow 2.15", {"loop": "fit"}),
     ],
     ids=str,

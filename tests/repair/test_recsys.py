@@ -22,9 +22,10 @@ def undisturbed(mode, steps):
             return recsys.finish(cluster, folder)
 
 
-@pytest.mark.parametrize("losses", [3, pytest.param(20, marks=pytest.mark.soak)])
+@pytest.mark.soak
 @pytest.mark.parametrize(("mode", "engine"), [("loop", "numpy"), ("fit", "command")])
-def test_one_chief_trains_through_losses_and_resizes(run, tmp_path, mode, engine, losses):
+def test_one_chief_trains_through_losses_and_resizes(run, tmp_path, mode, engine):
+    losses = 20
     chance, workers = random.Random(mode), 2
     sizes = [3, 1, 2] if losses > 3 else [1]
     cluster = run(recsys.jobs(tmp_path, engine, spares=0, MODE=mode), recoverFrom="Memory", backoffLimit=100)

@@ -29,7 +29,9 @@ def pause_until_copied(job):
 
 
 @pytest.mark.parametrize(
-    ("engine", "python"), [("numpy", sys.executable), ("stock", sys.executable), ("stock", OLDEST)], ids=str
+    ("engine", "python"),
+    [("numpy", sys.executable), ("stock", sys.executable), pytest.param("stock", OLDEST, marks=pytest.mark.soak)],
+    ids=str,
 )
 def test_variables_and_tables_come_back_as_they_were_copied(start, engine, python):
     job = start(engine, python=python, maxRollback="100ms")
@@ -67,7 +69,7 @@ def test_what_is_lost_is_reported_and_what_the_script_has_seen_or_set_stays(star
     assert job.restarts == 0
 
 
-@pytest.mark.parametrize("engine", ["numpy", "stock"])
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("stock", marks=pytest.mark.soak)])
 def test_a_planned_stop_loses_no_update(start, engine):
     job = start(engine)
     job.ask("steps(1)")

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from eagerfleet import Error
@@ -78,8 +78,13 @@ class _Reader:
                     self._lines.put(f"[{_label(self.pod)}] {line}")
 
 
-def follow_logs(kube: Kube, selector: str, on_status: Callable[[dict[str, Any]], None] = lambda _: None) -> None:
-    """Prints lines as they come, until the Cluster has ended."""
+def follow_logs(
+    kube: Kube,
+    selector: str,
+    on_status: Callable[[dict[str, Any]], None] = lambda _: None,
+    apart_from: Container[str] = (),
+) -> None:
+    """Prints lines as they come, until the Cluster has ended. `apart_from` names pods."""
     lines: queue.Queue[str | Exception] = queue.Queue(MAX_QUEUED_LINES)
     readers: dict[str, _Reader] = {}
     has_ended, outage = False, Deadline(OUTAGE_SECONDS)
@@ -88,7 +93,8 @@ def follow_logs(kube: Kube, selector: str, on_status: Callable[[dict[str, Any]],
         try:
             on_status(status := kube.cluster().get("status", {}))
             has_ended = status.get("phase") in ("Succeeded", "Failed")
-            readers = _readers_for(kube, _started(kube, selector), readers, lines)
+            pods = [pod for pod in _started(kube, selector) if pod.metadata.name not in apart_from]
+            readers = _readers_for(kube, pods, readers, lines)
             outage = Deadline(OUTAGE_SECONDS)
         except Error as error:
             if not readers or outage.has_passed or "not found" in str(error):

@@ -13,7 +13,7 @@ from typing import Any
 from eagerfleet import Error
 from eagerfleet.lowlevel.kube import Kube
 from eagerfleet_operator.cli.logs import follow_logs
-from eagerfleet_operator.kube.objects.owner import ROLE, Owner
+from eagerfleet_operator.kube.objects.owner import ROLE, UID, Owner
 from eagerfleet_operator.report.advice import ADVICE, own_error
 from eagerfleet_operator.spec.documents import BadInputError, read_documents
 from eagerfleet_operator.spec.model import GROUP, PLURAL, SOURCE_KEY, VERSION, Cluster
@@ -52,7 +52,9 @@ def submit_and_follow(file: Path, folder: Path, namespace: str | None, context: 
             _say(" ".join(filter(None, (f"{status['phase']}: {status['message']}.", ADVICE.get(status["reason"])))))
         last.update(status)
 
-    follow_logs(kube, f"{ROLE}=task", tell)
+    # Pods of an earlier submission may still be on their way out.
+    leaving = {pod.metadata.name for pod in kube.pods() if pod.metadata.deletion_timestamp}
+    follow_logs(kube, f"{ROLE}=task,{UID}={first['metadata']['uid']}", tell, leaving)
     if last["phase"] == "Failed":
         _say(f"{kube.name} has failed: {last['message']}\n{own_error(last)}")
     return int(last["phase"] == "Failed")

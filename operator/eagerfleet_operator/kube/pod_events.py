@@ -15,7 +15,10 @@ from eagerfleet_runtime.timing import Backoff
 # The API server looks at all of a namespace's Events for each such list, so they are few.
 FIRST_SECONDS, LONGEST_SECONDS, PODS_PER_LOOK = 3.0, 15.0, 3
 # These pass, or the pod's status tells them better.
-IGNORED = ("FailedScheduling", "Unhealthy", "DNSConfigForming", "MissingClusterDNS")
+IGNORED = (
+    *("DNSConfigForming", "FailedScheduling", "MissingClusterDNS", "Unhealthy"),
+    *("BackOff", "ErrImageNeverPull", "Failed", "FailedToRetrieveImagePullSecret", "InspectFailed"),
+)
 
 
 class PodEvents:

@@ -19,6 +19,7 @@ from eagerfleet_operator.report.tasks import details
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
 from eagerfleet_operator.spec.status import Phase, Status
+from eagerfleet_operator.state.lifecycle import Ended, Queued, Suspended
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Reason
 from eagerfleet_operator.state.record import Record
@@ -74,9 +75,7 @@ class Session:
         """Gives all commands their grace period, and returns when they have exited."""
         self.backend.halt = Cause(Reason.INTERRUPTED, why)
         self.backend.changed.set()
-        while not self.status or not (
-            self.status.phase in (*ENDED, "Suspended") or self.status.reason == Reason.QUEUED
-        ):
+        while not self._observed or not isinstance(self._observed.record.state, Queued | Suspended | Ended):
             await self._changed.wait()
 
     def _on_status(self, observed: Observed, status: Status) -> None:
