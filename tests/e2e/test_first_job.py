@@ -94,5 +94,6 @@ def test_a_submitted_job_can_be_seen_into_and_replaced_as_a_whole(monitor, names
         eventually(lambda: firing() >= {"EagerfleetTrainingStartedOver", "EagerfleetClusterFailed"}, pause=0.3)
         (group,) = monitor.get("rules")["groups"]
         assert {rule["name"]: rule["health"] for rule in group["rules"]} == dict.fromkeys(prometheus.alerts(), "ok")
-        known = set(monitor.get("label/__name__/values"))
+        # Only an operator with `watchNamespaces` has the last.
+        known = {*monitor.get("label/__name__/values"), "eagerfleet_namespace_watched"}
         assert set(re.findall(r"eagerfleet_\w+", " ".join(prometheus.alerts().values()))) <= known

@@ -43,11 +43,11 @@ def shrink(cluster, full):
 def test_a_group_goes_on_with_fewer_and_grows_back_with_one_restart_each_way(run, full):
     job = {"command": [sys.executable, "-c", SHOW], "preload": ["gate"], "env": {"PYTHONPATH": str(full.parent)}}
     cluster = run({"worker": job | {"replicas": 3, "minReplicas": 2}}, restartScope="Cluster", resizeDelay="500ms")
-    cluster.wait_for_line("of 3", count=3)
+    cluster.wait_for_line(r"is \d of 3", count=3)
     assert shrink(cluster, full)["jobs"]["worker"].items() >= {"replicas": 3, "size": 2}.items()
-    cluster.wait_for_line("of 2", count=2)
+    cluster.wait_for_line(r"is \d of 2", count=2)
     full.unlink()
-    cluster.wait_for_line("of 3", count=6)
+    cluster.wait_for_line(r"is \d of 3", count=6)
     assert [each[2] for each in cluster.matches(r"is (\d) of (\d)")] == list("33322333")
     assert sorted(each[1] for each in cluster.matches(r"is (\d) of 2")) == ["0", "1"]
 

@@ -10,7 +10,9 @@ import pytest
 from tests.support import recsys
 from tests.support.local import LocalCluster
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.soak
+
+LOSSES, SIZES = 20, (3, 1, 2)
 
 
 def undisturbed(mode, steps):
@@ -22,15 +24,12 @@ def undisturbed(mode, steps):
             return recsys.finish(cluster, folder)
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize(("mode", "engine"), [("loop", "numpy"), ("fit", "command")])
 def test_one_chief_trains_through_losses_and_resizes(run, tmp_path, mode, engine):
-    losses = 20
     chance, workers = random.Random(mode), 2
-    sizes = [3, 1, 2] if losses > 3 else [1]
     cluster = run(recsys.jobs(tmp_path, engine, spares=0, MODE=mode), recoverFrom="Memory", backoffLimit=100)
     recsys.await_steps(cluster)
-    events = [*(["ps", "worker", "ps"] * losses)[:losses], *sizes]
+    events = [*(["ps", "worker", "ps"] * LOSSES)[:LOSSES], *SIZES]
     chance.shuffle(events)
     for event in events:
         cluster.ready()
