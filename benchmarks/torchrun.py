@@ -23,7 +23,10 @@ SAMPLES = 5
 
 
 class Torchrun(Output):
-    """One agent with both workers, which needs no rendezvous with another, and looks at them every 10 ms."""
+    """One agent with both workers, which needs no rendezvous with another, and looks at them every 10 ms.
+
+    It forks them from itself, so that they need not import torch.
+    """
 
     def __init__(self, folder: str) -> None:
         options = [
@@ -32,6 +35,8 @@ class Torchrun(Output):
             "--nproc-per-node=2",
             "--max-restarts=99",
             "--monitor-interval=0.01",
+            "--run-path",
+            "--start-method=fork",
         ]
         command = [frameworks.ENVIRONMENT / "bin/torchrun", *options, frameworks.SCRIPTS["pytorch"]]
         env = os.environ | {"WORK": folder, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}

@@ -13,10 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from eagerfleet_hooks.channel import PROCESSES
+from eagerfleet_proto import rpc
 from eagerfleet_proto.control import variables
 from eagerfleet_proto.control.frames import library_of
 from eagerfleet_proto.frameworks import variables_of
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stack
+from eagerfleet_runtime.knock import is_open
 from eagerfleet_runtime.reservation import Reservation
 from eagerfleet_runtime.tasks import background, forever, race, tick
 from eagerfleet_runtime.timing import Deadline
@@ -30,7 +32,7 @@ from eagerfleet_worker.agent.state import State
 
 log = logging.getLogger(__name__)
 
-PORT_SECONDS = 10.0
+PORT_SECONDS, HEAD_START_SECONDS = 10.0, 0.25
 EXIT_POLL_SECONDS = 0.01
 # Of `progressTimeout`. Its stack is read this early, since a peer that times out first has it killed.
 STALL_SHARE, STALL_FRAMES = 0.6, 24
@@ -70,6 +72,8 @@ class Command(Runner):
         own |= _around_proxy(self.env, () if is_stable else state.membership.hosts)
         if is_stable:
             await _port_free(slot.stable_port)
+        elif self.config.framework == "pytorch" and processes[0]["RANK"] != "0":
+            await _head_start(rpc.join_address(processes[0]["MASTER_ADDR"], int(processes[0]["MASTER_PORT"])))
         hooks = Hooks(state, self.config, incarnation) if self.config.tracks_steps else None
         async with background() as tasks:
             if hooks:
@@ -169,3 +173,10 @@ async def _port_free(port: int) -> None:
             return
         except OSError:
             await asyncio.sleep(0.005)
+
+
+async def _head_start(leader: str) -> None:
+    """A rank that calls before rank 0 listens waits half a second or more for its next try."""
+    deadline = Deadline(HEAD_START_SECONDS)
+    while not deadline.has_passed and not await is_open(leader, deadline.left):
+        await asyncio.sleep(0.005)
