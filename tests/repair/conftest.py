@@ -11,6 +11,13 @@ from tests.support.local import find_task
 from tests.support.waiting import eventually
 
 PUPPET = Path(__file__).with_name("scripts") / "puppet.py"
+SERVER = """
+import os, time, tensorflow as tf
+while os.path.exists(os.environ["WORK"] + "/no-servers"):
+    time.sleep(0.05)
+resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id).join()
+"""
 
 
 class Job:
@@ -69,10 +76,7 @@ class Job:
 def start(run, tmp_path):
     def start(engine="numpy", ps=2, workers=1, python=sys.executable, **spec):
         env = {"WORK": str(tmp_path), "TF_CPP_MIN_LOG_LEVEL": "2"}
-        server = "import tensorflow as tf; r = tf.distribute.cluster_resolver.TFConfigClusterResolver(); " + (
-            "tf.distribute.Server(r.cluster_spec(), r.task_type, r.task_id).join()"
-        )
-        stock = {"command": [python, "-c", server], "preload": ["tensorflow"], "env": env}
+        stock = {"command": [python, "-c", SERVER], "preload": ["tensorflow"], "env": env}
         jobs = {
             "chief": stock | {"command": [python, str(PUPPET)]},
             "ps": ({"fileRoots": [str(tmp_path)]} if engine == "numpy" else stock) | {"replicas": ps},

@@ -21,6 +21,18 @@ def note(iterator):
     large.scatter_add(tf.IndexedSlices([1.0, 2.0], [0, (10 << 20) - 1]))
 steps(1, note)
 """
+DEATH_AT_UPDATE = """
+import psutil
+from tensorflow.python.eager import context
+victims, update = [psutil.Process({pid})], context.Context.update_server_def
+def update_after_a_death(*arguments):
+    while victims:
+        victims[0].kill()
+        victims.pop().wait(30)
+    update(*arguments)
+context.Context.update_server_def = update_after_a_death
+None
+"""
 
 
 def pause_until_copied(job):
@@ -168,3 +180,16 @@ short = iter(coordinator.create_per_worker_dataset(
 coordinator.join()
 """
     assert (job.ask(finite), job.ask("values()")) == ("OutOfRangeError", [2] * 4)
+
+
+def test_a_worker_that_dies_during_a_repair_and_has_no_successor_holds_nothing_up(start):
+    job = start(workers=2, maxRollback="100ms")
+    job.ask("steps(10)")
+    pause_until_copied(job)
+    job.ask(DEATH_AT_UPDATE.format(pid=find_task(job.cluster.ready(), "worker/1")["enginePid"]))
+    (job.folder / "no-servers").touch()
+    assert job.lose("ps/0")["resumedFrom"] == "Memory"
+    assert job.ask("steps(10)\n[victims, values()]") == [[], [20] * 4]
+    (job.folder / "no-servers").unlink()
+    job.cluster.ready()
+    assert (job.ask("steps(10)\nvalues()"), job.restarts) == ([30] * 4, 0)

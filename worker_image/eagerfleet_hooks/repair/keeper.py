@@ -18,7 +18,7 @@ from eagerfleet_hooks.repair.reporter import Reporter
 from eagerfleet_hooks.repair.shards import Shard
 
 PROBE_SECONDS, IDLE_SECONDS = 0.02, 1.0
-MAX_RETRY_SECONDS, MAX_REFILL_FAILURES = 2.0, 5
+MAX_RETRY_SECONDS, MAX_REFILL_FAILURES, MAX_UPDATES = 2.0, 5, 200
 UPDATE_SECONDS, OUTAGE_SECONDS = 300.0, 3600.0
 # A server answers with these when it does not know the chief, or the sentinel.
 UNKNOWN = (tf.errors.AbortedError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError)
@@ -93,10 +93,11 @@ class Keeper:
             for peer in fleet.peers.values()
             if peer.is_serving and peer.name not in names and (peer.is_ps or not peer.is_draining)
         ]
-        is_any_leaving = any(host.peer.is_draining and name not in names for name, host in fleet.hosts.items())
-        # TensorFlow waits for every task that it is given. So vacant workers are left out, and all else must answer.
+        leaving = {name for name, host in fleet.hosts.items() if host.peer.is_draining}
+        have_left = bool(leaving) and leaving.isdisjoint(names)
+        # An update fails for any task that does not answer. So vacant workers are left out.
         is_complete = not self._silent() and names.union(peer.name for peer in joining).issuperset(fleet.shards)
-        return (staying, joining) if is_complete and (joining or is_any_leaving) else None
+        return (staying, joining) if is_complete and (joining or have_left) else None
 
     def _update(self, staying: list[Host], joining: list[Peer]) -> None:
         fleet, peers = self._fleet, [*(host.peer for host in staying), *joining]
@@ -107,16 +108,19 @@ class Keeper:
         overdue.daemon = True
         with fleet.updating():
             overdue.start()
+            # TensorFlow drops these even if the update fails.
+            for host in set(fleet.hosts.values()).difference(staying):
+                fleet.judge(host, Standing.GONE)
             try:
                 adapter.update_cluster({peer.name: peer.address for peer in peers})
-            except tf.errors.OpError:
+            except tf.errors.OpError as error:
+                if self._updates >= MAX_UPDATES:
+                    raise NoCopyError(f"TensorFlow does not take up the new tasks: {error.message}") from None
                 fleet.suspect(staying)
                 return
             finally:
                 overdue.cancel()
             with fleet.changed:
-                for host in set(fleet.hosts.values()).difference(staying):
-                    fleet.judge(host, Standing.GONE)
                 fleet.hosts = {host.peer.name: host for host in staying}
                 for joined in joining:
                     peer = fleet.peers.get(joined.name) or Peer(joined.name, is_draining=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, Callable, Protocol
 
@@ -20,6 +21,7 @@ from eagerfleet_hooks.training.tensorflow_adapter import analyser, patch
 
 # The shared name of a resource that lives for as long as its handle.
 ANONYMOUS = context.anonymous_name()
+FAIL_FAST = "GRPC_FAIL_FAST"
 
 _Variable = resource_variable_ops.BaseResourceVariable
 
@@ -97,7 +99,19 @@ def update_cluster(wanted: Mapping[str, str]) -> None:
         if job.name == "worker":
             for index in set(workers).difference(job.tasks):
                 job.tasks[index].CopyFrom(job.tasks[0])
-    context.context().update_server_def(server_def)
+    with _failing_fast():
+        context.context().update_server_def(server_def)
+
+
+@contextlib.contextmanager
+def _failing_fast() -> Iterator[None]:
+    """An update would wait for a task that dies meanwhile, and may have no successor. Each call reads this variable."""
+    before = os.environ.get(FAIL_FAST, "use_caller")
+    os.environ[FAIL_FAST] = "true"
+    try:
+        yield
+    finally:
+        os.environ[FAIL_FAST] = before
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ CONNECT_SECONDS = 1.0
 
 
 async def send_rosters(state: State, send: Callable[[channel.Message], None], *, is_local: bool) -> NoReturn:
-    """Sends one for each epoch, and whenever a task begins to listen. TensorFlow would block on one that does not."""
+    """Sends one for each epoch, and whenever a task begins to listen. TensorFlow cannot take in one that does not."""
     # By incarnation.
     probes: dict[int, asyncio.Task[None]] = {}
     addresses: dict[Task, str] = {}
