@@ -86,7 +86,9 @@ def test_beats_show_progress_what_a_fault_cost_and_a_start_from_nothing(run, tmp
 
 @pytest.mark.slow
 def test_the_timeline_lists_a_resize_and_a_roll(run, tmp_path):
-    job = python(STEPPER, tmp_path)
+    # The new task, which knows of no earlier step, is the first to make one.
+    late = "import json, os, time; time.sleep(json.loads(os.environ['TF_CONFIG'])['task']['index'] == 0)"
+    job = python(late + STEPPER, tmp_path)
     (tmp_path / "saved").write_text("10")
     cluster = run({"worker": job}, restartScope="Cluster", options=["--watch"])
     past_step(cluster, 10)

@@ -26,7 +26,7 @@ class Beats:
             first = Training.FirstStep(
                 incarnation=report.incarnation, resumed_from=source, step=max(step - 1, 0), time=now
             )
-            state.say_of_training(first=first, previous=report.progress)
+            state.say_of_training(first=first)
             self._incarnation, self._sent, self._due = report.incarnation, Progress(), Deadline(0)
         last, seconds = self._sent, report.progress.step_seconds
         if not self._due.has_passed:

@@ -97,8 +97,7 @@ class Hooks:
                 await asyncio.sleep(POLL_SECONDS)
                 if not is_running:
                     break
-        if progress := self._read_progress():
-            self._state.say_of_training(previous=progress)
+        self._read_progress()
 
     async def _converse(self, connection: socket.socket, tasks: Background) -> None:
         pid, uid, _ = CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size))
@@ -201,11 +200,10 @@ class Hooks:
             await asyncio.sleep(self._state.progress_seconds)
             self._read_progress()
 
-    def _read_progress(self) -> Progress | None:
-        """Takes the latest step into the report. None if this program has made none."""
+    def _read_progress(self) -> None:
+        """Takes the latest step into the report, if this program has made one."""
         step, ended, saved = channel.PROGRESS.unpack(os.pread(self._progress.fileno(), channel.PROGRESS.size, 0))
-        report = self._state.report
-        last = report.progress
+        last = self._state.report.progress
         if ended and ended != last.time:
             seconds = (
                 (ended - last.time) / (step - last.step)
@@ -214,7 +212,6 @@ class Hooks:
             )
             self._state.say(progress=Progress(step=step, time=ended, step_seconds=seconds, saved_step=saved))
             self._has_reported = True
-        return report.progress if ended else None
 
 
 def _is_running(pid: int) -> bool:

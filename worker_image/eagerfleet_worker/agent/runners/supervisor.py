@@ -64,6 +64,8 @@ class Supervisor:
         while True:
             kills = oom_kills()
             end = await self._live()
+            if state.report.progress.time:
+                state.say_of_training(previous=state.report.progress)
             if not end and state.slot and state.slot.attempt != state.report.attempt:
                 log.info("stopping the command, to start it again with the others")
             self._has_been_warm = self._has_been_warm or state.report.is_warm
