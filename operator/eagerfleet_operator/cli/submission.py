@@ -17,7 +17,7 @@ from eagerfleet_operator.kube.objects.owner import ROLE, UID, Owner
 from eagerfleet_operator.report.advice import ADVICE, own_error
 from eagerfleet_operator.spec.documents import BadInputError, read_documents
 from eagerfleet_operator.spec.model import GROUP, PLURAL, SOURCE_KEY, VERSION, Cluster
-from eagerfleet_operator.spec.validation import check_spec, load_clusters
+from eagerfleet_operator.spec.validation import check_spec, load_one_cluster
 from eagerfleet_operator.starter.source import pack
 from eagerfleet_operator.state.launch import launch_of
 from eagerfleet_operator.state.reasons import Reason
@@ -65,16 +65,14 @@ def _say(text: str) -> None:
 
 
 def _load(file: Path) -> Cluster:
-    clusters = load_clusters(file)
-    if len(clusters) != 1:
-        raise BadInputError(f"{file}: exactly one Cluster is needed, and the file holds {len(clusters)}")
-    if not any(job.engine == "command" or job.kernels for job in clusters[0].spec.jobs.values()):
+    cluster = load_one_cluster(file)
+    if not any(job.engine == "command" or job.kernels for job in cluster.spec.jobs.values()):
         raise BadInputError(f"{file}: no job has a `command`, so there is no source to ship; use `kubectl apply`")
-    if clusters[0].spec.suspend:
+    if cluster.spec.suspend:
         raise BadInputError(f"{file}: spec.suspend: nothing would run; set it to false")
     if len(read_documents(file)) > 1:
         _say(f"warning: {file}: only its Cluster is submitted; apply the other documents with kubectl")
-    return clusters[0]
+    return cluster
 
 
 def _document(cluster: Cluster, folder: Path) -> Object:

@@ -1,18 +1,13 @@
 """Reads and writes objects by name, and refuses to touch one that the Cluster does not own."""
 
 import base64
-import hashlib
-import json
 
 from eagerfleet_operator.control.backend import BackendError
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
+from eagerfleet_operator.kube.objects.digest import DIGEST, digest_of
 from eagerfleet_operator.kube.objects.owner import Owner
 from eagerfleet_operator.kube.objects.supporting_objects import Place
-from eagerfleet_operator.spec.model import GROUP
 from eagerfleet_operator.state.reasons import Reason
-
-# A digest of what we last wrote. The stored object cannot be compared, since the server adds defaults to it.
-DIGEST = f"{GROUP}/digest"
 
 
 class NameTakenError(BackendError):
@@ -80,7 +75,7 @@ class OwnedObjects:
 
     async def _create(self, place: Place, content: Object) -> None:
         whole = self.whole(place, content)
-        whole["metadata"]["annotations"] = {DIGEST: _digest_of(content)}
+        whole["metadata"]["annotations"] = {DIGEST: digest_of(content)}
         try:
             await self._api.create(self.collection(place), whole, fieldValidation="Strict")
         except ApiError as error:
@@ -91,7 +86,7 @@ class OwnedObjects:
     async def _ensure(self, place: Place, content: Object) -> None:
         if not (found := await self.read(place)):
             await self._create(place, content)
-        elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != (digest := _digest_of(content)):
+        elif (annotations := found["metadata"].get("annotations", {})).get(DIGEST) != (digest := digest_of(content)):
             metadata = found["metadata"] | {"annotations": annotations | {DIGEST: digest}}
             await self._api.replace(self.path(place), self.whole(place, content) | {"metadata": metadata})
 
@@ -99,7 +94,3 @@ class OwnedObjects:
         found = await self._api.get(self.path(place))
         if found and self._owner.owns(found):
             await self._api.delete(self.path(place), found["metadata"]["uid"])
-
-
-def _digest_of(content: Object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -2,12 +2,11 @@
 
 import math
 import time
-from dataclasses import replace
 
 from eagerfleet_operator.kube.api import Api, ApiError, Object, path_of
 from eagerfleet_operator.kube.objects.neighbours import SAFE_TO_EVICT
 from eagerfleet_operator.kube.objects.owner import UID, Owner
-from eagerfleet_operator.kube.objects.pod_building import build_pod, role_labels, sample_pod
+from eagerfleet_operator.kube.objects.pod_building import build_pod, role_annotations, role_labels, sample_pod
 from eagerfleet_operator.kube.objects.supporting_objects import secret, secret_place
 from eagerfleet_operator.kube.objects.workload import Placement
 from eagerfleet_operator.kube.owned_objects import NameTakenError, OwnedObjects
@@ -96,9 +95,7 @@ class PodKeeper:
     async def label(self, record: Record, name: str, index: int | None) -> None:
         """Gives a pod the labels of a slot, or of a spare, and tells autoscalers which it is."""
         member = next(each for each in record.members if each.name == name)
-        annotations = build_pod(self._owner, record, replace(member, target_index=None), index)["metadata"][
-            "annotations"
-        ]
+        annotations = role_annotations(self._owner, record, member, index)
         marks = {
             "labels": role_labels(member.job, index),
             "annotations": {SAFE_TO_EVICT: annotations.get(SAFE_TO_EVICT)},

@@ -22,7 +22,7 @@ from eagerfleet_operator.local.signals import Signals
 from eagerfleet_operator.report.advice import own_error, summary
 from eagerfleet_operator.spec.documents import BadInputError
 from eagerfleet_operator.spec.model import Cluster
-from eagerfleet_operator.spec.validation import load_clusters
+from eagerfleet_operator.spec.validation import load_one_cluster
 from eagerfleet_runtime import logs
 from eagerfleet_runtime.tasks import forever, race
 
@@ -47,11 +47,9 @@ except OSError as error:
 
 def load_cluster(file: Path) -> Cluster:
     """The file's one Cluster, which must be able to run locally."""
-    clusters = load_clusters(file)
-    if len(clusters) != 1:
-        raise BadInputError(f"{file}: exactly one Cluster is needed, and the file holds {len(clusters)}")
-    check_runs_locally(clusters[0])
-    return clusters[0]
+    cluster = load_one_cluster(file)
+    check_runs_locally(cluster)
+    return cluster
 
 
 async def run(cluster: Cluster, command: Sequence[str], watched: Path | None, *, is_quiet: bool = False) -> int:

@@ -182,11 +182,11 @@ def _step(draft: Draft, move: _Move) -> None:
 
 def _has_only_state(draft: Draft, slot: Slot) -> bool:
     """Whether the holder has to stay until its script's state is elsewhere. A pod that has ended stays for nothing."""
-    pod = draft.observed.pods.get(slot.member)
+    pod, going = draft.observed.pods.get(slot.member), leaving(draft)
     # With no room for a successor and no peer gone yet, waiting would hold the group up for ever.
-    if draft.is_tight(slot.job) and all(each.member in leaving(draft) for each in draft.active_slots(slot.job)):
+    if draft.is_tight(slot.job) and all(each.member in going for each in draft.active_slots(slot.job)):
         return False
-    return bool(pod and not pod.ending) and memory.is_only_holder(draft, slot, leaving(draft) | {slot.member})
+    return bool(pod and not pod.ending) and memory.is_only_holder(draft, slot, going | {slot.member})
 
 
 def _state_would_be_lost(draft: Draft, slot: Slot) -> bool:

@@ -79,6 +79,14 @@ def load_clusters(file: Path) -> list[Cluster]:
     return clusters
 
 
+def load_one_cluster(file: Path) -> Cluster:
+    """The file's Cluster, if it has just one."""
+    clusters = load_clusters(file)
+    if len(clusters) != 1:
+        raise BadInputError(f"{file}: exactly one Cluster is needed, and the file holds {len(clusters)}")
+    return clusters[0]
+
+
 def _is_meant_as_cluster(document: Any) -> bool:
     if not isinstance(document, dict):
         return False

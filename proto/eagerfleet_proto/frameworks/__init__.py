@@ -13,3 +13,8 @@ def variables_of(framework: str, membership: Membership, task: Task, *, is_stabl
     if framework in _VARIABLES:
         return [_VARIABLES[framework](rank) for rank in ranks_of(membership, task, is_stable=is_stable)]
     return [{"TF_CONFIG": tf_config(membership, task, is_stable=is_stable)}]
+
+
+def awaited_by(framework: str, variables: dict[str, str]) -> str:
+    """The address that had better listen before the process with these variables starts, if there is one."""
+    return pytorch.awaited(variables) if framework == "pytorch" else ""

@@ -1,6 +1,7 @@
 """What torchrun gives to the processes that it starts, and what it reads if it is the command itself."""
 
 from eagerfleet_proto.frameworks.ranks import Rank, common_variables
+from eagerfleet_proto.rpc import join_address
 
 
 def variables(rank: Rank) -> dict[str, str]:
@@ -20,3 +21,8 @@ def variables(rank: Rank) -> dict[str, str]:
         "PET_NODE_RANK": rank.task_number,
     }
     return {name: str(value) for name, value in values.items()}
+
+
+def awaited(given: dict[str, str]) -> str:
+    """A rank that calls before rank 0 listens waits half a second or more for its next try."""
+    return "" if given["RANK"] == "0" else join_address(given["MASTER_ADDR"], int(given["MASTER_PORT"]))

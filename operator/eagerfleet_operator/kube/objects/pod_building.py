@@ -53,6 +53,13 @@ def role_labels(job: str, index: int | None) -> dict[str, str | None]:
     }
 
 
+def role_annotations(owner: Owner, record: Record, member: Member, index: int | None) -> dict[str, str]:
+    """What the member's pod tells other controllers in the slot `index`, or as a spare. The user's own marks win."""
+    ours = neighbours.default_annotations(is_coordinator=member.is_coordinator, has_slot=index is not None)
+    metadata = _without_nulls((record.launches[member.launch].template or {}).get("metadata") or {})
+    return {**ours, **owner.annotations, **metadata.get("annotations", {})}
+
+
 def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -> Object:
     """The member's pod, from its own launch. It has the labels of the slot `index`, or of a spare."""
     spec, launch = record.spec, record.launches[member.launch]
@@ -83,8 +90,7 @@ def build_pod(owner: Owner, record: Record, member: Member, index: int | None) -
     if record.is_queued:
         # Kueue would queue the pod a second time.
         labels.pop(QUEUE, None)
-    annotations = neighbours.default_annotations(is_coordinator=member.is_coordinator, has_slot=index is not None)
-    annotations |= owner.annotations | metadata.get("annotations", {}) | {MAIN_CONTAINER: main["name"]}
+    annotations = role_annotations(owner, record, member, index) | {MAIN_CONTAINER: main["name"]}
     if member.is_coordinator:
         _add_coordinator(main, owner)
     else:

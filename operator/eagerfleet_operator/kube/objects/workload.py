@@ -1,17 +1,15 @@
 """The Workload by which Kueue admits a Cluster as a whole, and what its status asks of us. Pure."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from eagerfleet_operator.kube.objects.digest import DIGEST, digest_of
 from eagerfleet_operator.kube.objects.own_containers import INJECTOR, UNPACKER, resources_like
 from eagerfleet_operator.kube.objects.owner import KUEUE, QUEUE, Owner
 from eagerfleet_operator.kube.objects.pod_building import MAIN_CONTAINER, sample_pod
-from eagerfleet_operator.spec.model import GROUP
 from eagerfleet_operator.spec.status import timestamp
 from eagerfleet_operator.state import lifecycle
 from eagerfleet_operator.state.launch import COORDINATOR, launch_of
@@ -21,8 +19,6 @@ Object = dict[str, Any]
 
 API = f"{KUEUE}/v1beta2"
 PRIORITY, MAX_SECONDS = f"{KUEUE}/priority-class", f"{KUEUE}/max-exec-time-seconds"
-# Of what we wrote, since Kueue adds defaults.
-DIGEST = f"{GROUP}/digest"
 # All that Kueue goes by. So a roll that changes anything else keeps its admission.
 SCHEDULING = (
     "affinity",
@@ -62,7 +58,7 @@ def pod_set_name(job: str) -> str:
     if job == COORDINATOR:
         return "coordinator"
     name = re.sub("_+", "-", job.lower())[:50].rstrip("-")
-    return name if name == job and name != "coordinator" else f"{name}-{_digest(job)[:6]}"
+    return name if name == job and name != "coordinator" else f"{name}-{digest_of(job)[:6]}"
 
 
 def workload_for(owner: Owner, labels: Mapping[str, str], record: Record) -> Object:
@@ -77,7 +73,7 @@ def workload_for(owner: Owner, labels: Mapping[str, str], record: Record) -> Obj
     content: Object = {"queueName": labels[QUEUE], "podSets": sets}
     if labels.get(MAX_SECONDS, "").isdecimal():
         content["maximumExecutionTimeSeconds"] = int(labels[MAX_SECONDS])
-    metadata = owner.metadata(name_for(owner)) | {"annotations": {DIGEST: _digest([content, labels.get(PRIORITY)])}}
+    metadata = owner.metadata(name_for(owner)) | {"annotations": {DIGEST: digest_of([content, labels.get(PRIORITY)])}}
     return {"apiVersion": API, "kind": "Workload", "metadata": metadata, "spec": content}
 
 
@@ -187,13 +183,9 @@ def _pod_set(job: str, count: int, pod: Object) -> Object:
         "containers": [slim(each) for each in spec["containers"]],
         "initContainers": [slim(each) for each in spec.get("initContainers", ()) if slim(each) not in free],
     }
-    metadata = {"annotations": {DIGEST: _digest(template)}}
+    metadata = {"annotations": {DIGEST: digest_of(template)}}
     return {"name": pod_set_name(job), "count": count, "template": {"metadata": metadata, "spec": template}}
 
 
 def _shape(pod_set: Object) -> object:
     return pod_set["template"].get("metadata", {}).get("annotations", {}).get(DIGEST)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

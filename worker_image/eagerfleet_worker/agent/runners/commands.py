@@ -13,10 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from eagerfleet_hooks.channel import PROCESSES
-from eagerfleet_proto import rpc
 from eagerfleet_proto.control import variables
 from eagerfleet_proto.control.frames import library_of
-from eagerfleet_proto.frameworks import variables_of
+from eagerfleet_proto.frameworks import awaited_by, variables_of
 from eagerfleet_proto.stubs.control_pb2 import AgentConfig, Stack
 from eagerfleet_runtime.knock import is_open
 from eagerfleet_runtime.reservation import Reservation
@@ -72,8 +71,8 @@ class Command(Runner):
         own |= _around_proxy(self.env, () if is_stable else state.membership.hosts)
         if is_stable:
             await _port_free(slot.stable_port)
-        elif self.config.framework == "pytorch" and processes[0]["RANK"] != "0":
-            await _head_start(rpc.join_address(processes[0]["MASTER_ADDR"], int(processes[0]["MASTER_PORT"])))
+        elif leader := awaited_by(self.config.framework, processes[0]):
+            await _head_start(leader)
         hooks = Hooks(state, self.config, incarnation) if self.config.tracks_steps else None
         async with background() as tasks:
             if hooks:
@@ -176,7 +175,6 @@ async def _port_free(port: int) -> None:
 
 
 async def _head_start(leader: str) -> None:
-    """A rank that calls before rank 0 listens waits half a second or more for its next try."""
     deadline = Deadline(HEAD_START_SECONDS)
     while not deadline.has_passed and not await is_open(leader, deadline.left):
         await asyncio.sleep(0.005)
