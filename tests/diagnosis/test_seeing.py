@@ -98,6 +98,15 @@ def test_the_timeline_lists_a_resize_and_a_roll(run, tmp_path):
     assert re.search(r"(?s)Scaled .* from 1 to 2 tasks.*Rolled .* new template", cluster.cli("timeline").stdout)
 
 
+def test_progress_is_still_shown_during_the_grace_period(run, tmp_path):
+    deaf = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+    cluster = run({"worker": python(deaf + STEPPER, tmp_path, gracePeriod="5m")})
+    past_step(cluster, 0)
+    cluster.process.terminate()
+    cluster.wait_for_line("sending SIGTERM to the command")
+    past_step(cluster, cluster.status()["progress"]["step"])
+
+
 def test_watching_shows_each_tasks_activity(run):
     cluster = run({"busy": python("while True: pass"), "idle": python("import time; time.sleep(600)")})
 

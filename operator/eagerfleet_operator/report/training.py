@@ -2,6 +2,7 @@
 
 from eagerfleet_operator.spec.status import MemoryStatus, ProgressStatus
 from eagerfleet_operator.state import roles
+from eagerfleet_operator.state.lifecycle import Stopping
 from eagerfleet_operator.state.members import Slot
 from eagerfleet_operator.state.observed import Observed
 from eagerfleet_operator.state.reasons import Cause, Reason
@@ -15,7 +16,8 @@ def progress_of(now: float, observed: Observed) -> ProgressStatus | None:
     record, goodput = observed.record, observed.record.goodput
     reports = [report.progress for _, report in _reports(observed) if report.progress.time] if goodput else []
     latest = max(reports, key=lambda each: each.time, default=None)
-    last = LastStep(latest.step, latest.step_seconds, now) if latest and record.is_active else record.last_step
+    may_step = record.is_active or isinstance(record.state, Stopping)
+    last = LastStep(latest.step, latest.step_seconds, now) if latest and may_step else record.last_step
     if not goodput or not last:
         return None
     until = now if record.is_active else last.time
