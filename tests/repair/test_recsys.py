@@ -41,6 +41,8 @@ def test_one_chief_trains_through_losses_and_resizes(run, tmp_path, mode, engine
             cluster.recovered(cluster.kill(name, process=chance.choice(["pid", "enginePid", "enginePid"])))
         recsys.await_steps(cluster, workers)
     recsys.assert_one_chief(cluster)
+    # Calls to a lost task are refused all the time, and that is no error.
+    assert not cluster.matches("ERROR the task")
     auc, steps = recsys.finish(cluster, tmp_path), [int(each[1]) for each in cluster.matches(recsys.STEP)]
     assert (cluster.end(), steps, (tmp_path / "export/saved_model.pb").exists()) == (0, sorted(steps), True)
     # It has learnt all that there is well before this.

@@ -113,11 +113,20 @@ class Port:
                 )
                 holder.setblocking(False)
                 async with asyncio.timeout(CONNECT_SECONDS):
-                    await race(asyncio.get_running_loop().sock_connect(holder, (host, port)), rerouted.wait())
-                if not rerouted.is_set():
+                    is_connected = await race(_connect(holder, host, port), rerouted.wait())
+                if is_connected and not rerouted.is_set():
                     unless_connected.pop_all()
                     return holder
             await asyncio.sleep(backoff.next())
+
+
+async def _connect(connection: socket.socket, host: str, port: int) -> bool:
+    # A lost holder refuses just as its slot is rerouted, and `race` would log that as a failure.
+    try:
+        await asyncio.get_running_loop().sock_connect(connection, (host, port))
+    except OSError:
+        return False
+    return True
 
 
 def _soon(loop: asyncio.AbstractEventLoop, callback: Callable[[Relay], None], relay: Relay) -> None:
