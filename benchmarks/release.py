@@ -20,13 +20,13 @@ from tests.support.kube import SYSTEM
 ROOT = BUILD.parent
 PYTHON = ".venv/bin/python -m"
 UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd clusters.eagerfleet.dev"
-# The command, and the file that it leaves in build/.
+# The command, the file that it leaves in build/, and the number of rounds. Short times differ most between processes.
 PARTS = {
-    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks"),
-    "local": (f"{PYTHON} benchmarks.recovery local", "recovery"),
-    "engine": (f"{PYTHON} benchmarks.eager", None),
-    "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery"),
-    "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale"),
+    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 1),
+    "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
+    "engine": (f"{PYTHON} benchmarks.eager", None, 2),
+    "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
+    "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
 
 
@@ -62,10 +62,10 @@ def measure(tree: Path, command: str, name: str | None) -> dict[str, list[float]
 def main(commit: str, parts: list[str]) -> None:
     trees = [check_out(commit), ROOT]
     print(f"| Case | {commit} | Now | Ratio |\n|---|---|---|---|")
-    for command, name in (PARTS[part] for part in parts):
+    for command, name, rounds in (PARTS[part] for part in parts):
         samples = defaultdict(lambda: defaultdict(list))
         # There and back, so that a drift in the machine's speed weighs on both alike.
-        for tree in (*trees, *reversed(trees)):
+        for tree in rounds * (*trees, *reversed(trees)):
             for row, values in measure(tree, command, name).items():
                 samples[row][tree] += values
         for row, by_tree in samples.items():
