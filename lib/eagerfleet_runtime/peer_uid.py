@@ -8,22 +8,26 @@ import ipaddress
 import os
 import socket
 import struct
-from pathlib import Path
+import sys
 from typing import Any
 
-# Linux lists every TCP socket of the network namespace here, with its owner.
-SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
-# A table is read page by page, so a row can be missed while other sockets close.
-TABLE_READS = 3
+# From sock_diag(7). Reading /proc/net/tcp instead would cost each connection several milliseconds.
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY = 4, 20
+NLM_F_REQUEST, NLM_F_DUMP, NLMSG_DONE = 0x1, 0x300, 3
+TCP_LISTEN = 10
+# `nlmsghdr`: length, type and flags.
+_HEADER = struct.Struct("=IHH8x")
+# `inet_diag_req_v2`: family and protocol, and no states, which only a dump heeds. Then `inet_diag_sockid`.
+_REQUEST = struct.Struct("=BB6x48s")
+_SOCKET_ID, _NO_COOKIE = struct.Struct("!HH16s16s4x8s"), 8 * b"\xff"
+# `inet_diag_msg`: state, uid and inode.
+_SOCKET = struct.Struct("=xB62xII")
 
 _Address = tuple[str, int]
 
 
 def is_own_user(connection: socket.socket) -> bool:
-    """Whether the peer of an accepted connection is an open socket of this user, in this network namespace.
-
-    It reads a kernel table, which takes milliseconds: call it once for each connection.
-    """
+    """Whether the peer of an accepted connection is an open socket of this user, in this network namespace."""
     try:
         return is_own_user_at(connection.getpeername(), connection.getsockname())
     except OSError:
@@ -33,12 +37,10 @@ def is_own_user(connection: socket.socket) -> bool:
 def is_own_user_at(peer_address: Any, own_address: Any) -> bool:
     """The same, for a connection of which only the two ends are known."""
     peer, own = _plain(peer_address), _plain(own_address)
-    if not SOCKET_TABLES[0].exists():
-        return _is_held_by_own_process(peer, own)
-    for _ in range(TABLE_READS):
-        if (uid := _owner(peer, own)) is not None:
-            return uid == os.geteuid()
-    return False
+    try:
+        return _owner(peer, own) == os.geteuid() if _has_sock_diag() else _is_held_by_own_process(peer, own)
+    except OSError:
+        return False
 
 
 def _plain(address: Any) -> _Address:
@@ -47,32 +49,39 @@ def _plain(address: Any) -> _Address:
     return str(getattr(host, "ipv4_mapped", None) or host), address[1]
 
 
-def _spellings(address: _Address) -> list[str]:
-    """How the tables write an address: in hexadecimal, as 32-bit words in the machine's byte order."""
-    host, port = address
-    spellings = []
-    for form in [host] if ":" in host else [host, f"::ffff:{host}"]:
-        words = struct.iter_unpack("=I", ipaddress.ip_address(form).packed)
-        spellings.append("".join(f"{word:08X}" for (word,) in words) + f":{port:04X}")
-    return spellings
+def _has_sock_diag() -> bool:
+    """Asks for an empty list of sockets. A lookup cannot tell: a missing kernel module looks like a missing socket."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            kind, body = _ask_kernel(socket.AF_INET, b"", NLM_F_DUMP)
+            return kind == NLMSG_DONE and not any(body[:4])
+    return False
 
 
 def _owner(local: _Address, remote: _Address) -> int | None:
     """The uid of the open socket with these two ends, or None."""
-    wanted = [f" {near} {far} " for near, far in zip(_spellings(local), _spellings(remote), strict=False)]
-    for table in SOCKET_TABLES:
-        with contextlib.suppress(OSError), table.open() as rows:
-            for row in rows:
-                if any(ends in row for ends in wanted):
-                    uid, _, inode = row.split()[7:10]
-                    # A socket that its owner has closed has no inode, and can be listed as root's.
-                    if inode != "0":
-                        return int(uid)
-    return None
+    near, far = (ipaddress.ip_address(host).packed for host, _ in (local, remote))
+    family = socket.AF_INET6 if ":" in local[0] else socket.AF_INET
+    kind, body = _ask_kernel(family, _SOCKET_ID.pack(local[1], remote[1], near, far, _NO_COOKIE))
+    if kind != SOCK_DIAG_BY_FAMILY:
+        return None
+    state, uid, inode = _SOCKET.unpack_from(body)
+    # With no such connection, the kernel answers with whatever listens on that port.
+    # A socket that its owner has closed has no inode, and can be listed as root's.
+    return int(uid) if state != TCP_LISTEN and inode else None
+
+
+def _ask_kernel(family: int, socket_id: bytes, flags: int = 0) -> tuple[int, bytes]:
+    """The type and body of the answer, which is there as soon as the request has been sent."""
+    header = _HEADER.pack(_HEADER.size + _REQUEST.size, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | flags)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(header + _REQUEST.pack(family, socket.IPPROTO_TCP, socket_id))
+        answer = kernel.recv(4096, socket.MSG_DONTWAIT)
+    return _HEADER.unpack_from(answer)[1], answer[_HEADER.size :]
 
 
 def _is_held_by_own_process(local: _Address, remote: _Address) -> bool:
-    """Searches this user's processes for the socket, on a system without the tables, such as macOS."""
+    """Searches this user's processes for the socket, on a system without sock_diag, such as macOS."""
     import psutil
 
     for process in (psutil.Process(), *psutil.process_iter()):

@@ -34,10 +34,13 @@ def read_from(address, user=None):
     return subprocess.run(command, user=user, cwd="/", capture_output=True, text=True, timeout=60, check=True).stdout
 
 
-@pytest.fixture(params=["kernel tables", "process list"])
-def either_lookup(request, monkeypatch, tmp_path):
+@pytest.fixture(params=["sock_diag", "process list"])
+def either_lookup(request, monkeypatch):
     if request.param == "process list":
-        monkeypatch.setattr(peer_uid, "SOCKET_TABLES", [tmp_path / "missing"])
+        # The kernel has no such protocol.
+        monkeypatch.setattr(peer_uid, "NETLINK_SOCK_DIAG", 32)
+    else:
+        monkeypatch.delattr(peer_uid, "_is_held_by_own_process")
 
 
 @pytest.mark.parametrize("user", [None, pytest.param(NOBODY, marks=needs_root)])
@@ -59,6 +62,13 @@ def test_a_peer_is_recognised_in_each_address_family_until_it_closes(either_look
         assert peer_uid.is_own_user(accepted)
         peer.close()
         assert not peer_uid.is_own_user(accepted)
+
+
+def test_a_listener_on_the_peers_port_does_not_vouch_for_it(either_lookup):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert not peer_uid.is_own_user_at(listener.getsockname(), ("127.0.0.1", 1))
+        address = listener.getsockname()
+    assert not peer_uid.is_own_user_at(address, ("127.0.0.1", 1))
 
 
 def follow(endpoint):

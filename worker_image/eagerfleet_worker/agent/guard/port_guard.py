@@ -20,7 +20,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn, TypeVar
 
 from eagerfleet_runtime.address_filter import Gate
-from eagerfleet_runtime.peer_uid import SOCKET_TABLES
 from eagerfleet_runtime.threads import exit_process, spawn
 from eagerfleet_worker.agent.guard import seccomp
 
@@ -29,6 +28,7 @@ T = TypeVar("T")
 OLDEST_KERNEL = (5, 9)
 SOCKET_ADDRESS_BYTES = 28
 SWEEP_SECONDS = 10.0
+SOCKET_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
 LISTENING = "0A"
 
 
@@ -177,7 +177,7 @@ def _listeners() -> set[int]:
     """The inodes of all listening sockets, which come first in the kernel's tables."""
     inodes = set()
     for table in SOCKET_TABLES:
-        with contextlib.suppress(FileNotFoundError), table.open() as lines:
+        with contextlib.suppress(FileNotFoundError), open(table) as lines:
             rows = (line.split() for line in itertools.islice(lines, 1, None))
             inodes |= {int(row[9]) for row in itertools.takewhile(lambda row: row[3] == LISTENING, rows)}
     return inodes
