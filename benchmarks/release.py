@@ -1,6 +1,6 @@
 """This tree beside an earlier release. Each runs its own benchmarks, and they take turns.
 
-python -m benchmarks.release COMMIT tasks local engine scale
+python -m benchmarks.release COMMIT tasks local start engine scale
 tools/on-cluster python -m benchmarks.release COMMIT pods
 """
 
@@ -22,9 +22,10 @@ PYTHON = ".venv/bin/python -m"
 UNINSTALL = f"helm uninstall -n {SYSTEM} eagerfleet --wait; kubectl delete crd clusters.eagerfleet.dev"
 # The command, the file that it leaves in build/, and the number of rounds. Short times differ most between processes.
 PARTS = {
-    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 1),
+    "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 3),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
-    "engine": (f"{PYTHON} benchmarks.eager", None, 2),
+    "start": (f"{PYTHON} benchmarks.eager start", None, 8),
+    "engine": (f"{PYTHON} benchmarks.eager ops ps", None, 2),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
