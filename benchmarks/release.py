@@ -1,6 +1,6 @@
 """This tree beside an earlier release. Each runs its own benchmarks, and they take turns.
 
-python -m benchmarks.release COMMIT tasks local start engine scale
+python -m benchmarks.release COMMIT tasks local start ops ps scale
 tools/on-cluster python -m benchmarks.release COMMIT pods
 """
 
@@ -25,7 +25,8 @@ PARTS = {
     "tasks": (f"{PYTHON} benchmarks.between_tasks", "between_tasks", 3),
     "local": (f"{PYTHON} benchmarks.recovery local", "recovery", 2),
     "start": (f"{PYTHON} benchmarks.eager start", None, 8),
-    "engine": (f"{PYTHON} benchmarks.eager ops ps", None, 2),
+    "ops": (f"{PYTHON} benchmarks.eager ops", None, 2),
+    "ps": (f"{PYTHON} benchmarks.eager ps", None, 8),
     "pods": (f"{UNINSTALL}; {PYTHON} benchmarks.recovery pods", "recovery", 1),
     "scale": (f"NODES=0 tools/on-cluster {PYTHON} benchmarks.scale", "scale", 1),
 }
