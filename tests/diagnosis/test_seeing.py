@@ -13,6 +13,8 @@ from eagerfleet_runtime.reservation import Reservation
 from tests.support.local import EAGERFLEET, find_task, manifest
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 # It goes on from the step in the file `saved`, if there is one.
 STEPPER = """
 import itertools, os, pathlib, sys, time, eagerfleet
@@ -54,7 +56,6 @@ def resumed(cluster, count, kind="failures"):
     return cluster.wait(has_resumed)[kind][-1]
 
 
-@pytest.mark.slow
 def test_beats_show_progress_what_a_fault_cost_and_a_start_from_nothing(run, tmp_path):
     with Reservation("127.0.0.1") as port:
         cluster = run({"worker": python(STEPPER, tmp_path)}, options=["--metrics-port", str(port.port)])
@@ -84,7 +85,6 @@ def test_beats_show_progress_what_a_fault_cost_and_a_start_from_nothing(run, tmp
     assert re.search(r'warnings_total\{.*reason="StartedOver"\} 1', metrics)
 
 
-@pytest.mark.slow
 def test_the_timeline_lists_a_resize_and_a_roll(run, tmp_path):
     # The new task, which knows of no earlier step, is the first to make one.
     late = "import json, os, time; time.sleep(json.loads(os.environ['TF_CONFIG'])['task']['index'] == 0)"
@@ -153,7 +153,6 @@ def test_stacks_need_no_hooks_and_see_through_a_shell(run, tmp_path):
     assert {task["restarts"] for task in cluster.status()["tasks"]} == {0}
 
 
-@pytest.mark.slow
 def test_a_program_that_prints_and_waits_is_not_blamed(run):
     cluster = run({"worker": python("import time\nwhile True: print('step'); time.sleep(0.1)", replicas=2)})
     cluster.ready()
@@ -199,7 +198,6 @@ def test_the_last_line_of_a_failed_run_is_the_programs_own_error(tmp_path):
     assert "Exited" in cli("timeline").stdout
 
 
-@pytest.mark.slow
 def test_the_history_is_bounded_and_private(tmp_path, history):
     for number in range(12):
         (history / f"{number:020}-old").mkdir(parents=True)

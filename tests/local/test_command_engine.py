@@ -16,6 +16,8 @@ from eagerfleet_worker.agent.forwarder import MAX_CALLERS_PER_SLOT
 from tests.support.local import find_task, is_alive, is_ready
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import json, os, signal, sys, time
 config = json.loads(os.environ["TF_CONFIG"])

@@ -10,6 +10,8 @@ from tests.support.local import find_task, manifest
 from tests.support.polite import POLITE, Journal
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ELASTIC = """
 import os, pathlib, time
 import numpy as np
